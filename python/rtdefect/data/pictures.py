@@ -1,0 +1,106 @@
+"""Finding picture files and decoding them."""
+
+import io
+import os
+import re
+import warnings
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from rtdefect.errors import InputError
+from rtdefect.files import StrPath
+
+Pixels = NDArray[np.uint8]
+RawPixels = NDArray[np.uint8 | np.uint16]
+
+MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 512 << 20
+SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+_FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+
+# Pillow only reads headers here. What it would warn of is then refused with a message that names the file.
+warnings.filterwarnings("ignore", "Image size|Corrupt EXIF", module="PIL")
+
+
+def is_clutter(name: str) -> bool:
+    """Whether an operating system or archiver left this file or folder behind."""
+    return name.startswith((".", "$")) or name in ("__MACOSX", "@eaDir", "System Volume Information")
+
+
+def natural_key(text: str) -> list[str | int]:
+    """Sorts `frame_2` before `frame_10`."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))]
+
+
+def find_files(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> list[Path]:
+    """The files with these suffixes in `folder` and below, in natural order."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_refuse_folder):
+        visited.add(os.path.realpath(parent))
+        fresh = (name for name in folders if os.path.realpath(Path(parent, name)) not in visited)
+        folders[:] = sorted((name for name in fresh if not is_clutter(name)), key=natural_key)
+        files = (Path(parent, name) for name in sorted(names, key=natural_key) if not is_clutter(name))
+        found += (file for file in files if file.suffix.lower() in suffixes)
+    return found
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise InputError(f"cannot list {error.filename}: {error.strerror}") from error
+
+
+def expand_folders(paths: list[Path]) -> list[Path]:
+    """Replaces each folder by the pictures in it. Files stay as given, repeats included."""
+    expanded: list[Path] = []
+    for path in paths:
+        found = find_files(path) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no pictures; expected files ending {', '.join(sorted(SUFFIXES))}")
+        expanded += found
+    return expanded
+
+
+def read_picture(path: StrPath) -> RawPixels:
+    try:
+        with Path(path).open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB; cut it into frames")
+            content = file.read()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
+    return decode_picture(content, str(path))
+
+
+def decode_picture(content: bytes, name: str) -> RawPixels:
+    """Decodes to HxW grey or HxWx3 BGR, at the file's own depth and upright by its EXIF tag."""
+    if not content:
+        raise InputError(f"{name} is empty; copy the picture again")
+    _check_header(content, name)
+    try:
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise InputError(f"{name} is truncated or damaged; copy the picture again")
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise InputError(f"{name} holds {pixels.dtype} pixels; save it with 8 or 16 bits")
+    return pixels  # type: ignore[return-value]
+
+
+def _check_header(content: bytes, name: str) -> None:
+    """Refuses an oversized picture before memory is spent on it; OpenCV cannot read a header alone."""
+    too_large = f"{name} is over the limit of {MAX_PIXELS // 10**6} million pixels; cut it into frames"
+    try:
+        width, height = Image.open(io.BytesIO(content), formats=_FORMATS).size
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{name} is truncated or not a picture; copy it again, or save it as {', '.join(_FORMATS)}"
+        ) from error
+    if width * height > MAX_PIXELS:
+        raise InputError(too_large)

@@ -1,0 +1,78 @@
+"""Pascal VOC folders: pictures, with an XML file of boxes for each."""
+
+import logging
+from collections import Counter, defaultdict
+from pathlib import Path, PureWindowsPath
+from xml.etree import ElementTree
+
+from rtdefect.data.pictures import find_files
+from rtdefect.data.samples import SPLIT_NAMES, Box, Sample, Split, clean_label
+from rtdefect.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def read_voc(folder: Path, annotations: list[Path], ok_class: str) -> list[Sample]:
+    """Labels each picture with the class whose boxes cover most of it; one with no box is `ok_class`."""
+    pictures: dict[str, list[Path]] = defaultdict(list)
+    for picture in find_files(folder):
+        if not any(part.startswith("Segmentation") for part in picture.relative_to(folder).parts):
+            pictures[picture.stem].append(picture)
+    splits = _image_sets(folder)
+    samples = []
+    for annotation in annotations:
+        root = _parse(annotation)
+        if root.tag != "annotation":
+            continue
+        picture = _picture_of(annotation, root, pictures)
+        boxes = tuple(dict.fromkeys(_box(element, annotation) for element in root.findall("object")))
+        areas: Counter[str] = Counter()
+        for box in boxes:
+            areas[box.label] += box.area_px
+        label = areas.most_common(1)[0][0] if boxes else ok_class
+        samples.append(Sample(picture, label, splits.get(picture.stem), boxes))
+    if samples and (unlabelled := sum(map(len, pictures.values())) - len(samples)) > 0:
+        log.warning("%d pictures in %s have no annotation and are left out", unlabelled, folder)
+    return samples
+
+
+def _parse(annotation: Path) -> ElementTree.Element:
+    try:
+        return ElementTree.parse(annotation).getroot()
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"{annotation} is not valid UTF-8 XML ({error}); save the annotation again") from error
+
+
+def _picture_of(annotation: Path, root: ElementTree.Element, pictures: dict[str, list[Path]]) -> Path:
+    """Trusts the annotation's own name first: `<filename>` goes stale when files are renamed."""
+    stated = PureWindowsPath(root.findtext("filename", "").strip())
+    found = pictures.get(annotation.stem) or pictures.get(stated.stem) or pictures.get(stated.name)
+    if not found:
+        raise InputError(f"{annotation} has no picture named {annotation.stem}; add it or remove the annotation")
+    if len(found) > 1:
+        found = [picture for picture in found if picture.parent == annotation.parent] or found
+    if len(found) > 1:
+        raise InputError(f"{annotation} could belong to {found[0]} or {found[1]}; rename one")
+    return found[0]
+
+
+def _box(element: ElementTree.Element, annotation: Path) -> Box:
+    label = clean_label(element.findtext("name", ""))
+    try:
+        x0, y0, x1, y1 = (
+            round(float(element.findtext(f"bndbox/{edge}", ""))) for edge in ("xmin", "ymin", "xmax", "ymax")
+        )
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{annotation}: a box needs numbers for xmin, ymin, xmax and ymax") from error
+    if not label:
+        raise InputError(f"{annotation}: an object has no <name>; label it or remove it")
+    return Box(label, max(min(x0, x1) - 1, 0), max(min(y0, y1) - 1, 0), max(x0, x1), max(y0, y1))
+
+
+def _image_sets(folder: Path) -> dict[str, Split]:
+    return {
+        stem.strip(): SPLIT_NAMES[listing.stem]
+        for listing in sorted(folder.glob("ImageSets/Main/*.txt"))
+        if listing.stem in SPLIT_NAMES
+        for stem in listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    }

@@ -1,0 +1,128 @@
+from collections import Counter
+
+import pytest
+
+from rtdefect import InputError
+from rtdefect.data.dataset import read_dataset
+from rtdefect.data.samples import Box, match_class
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def listed(data):
+    return sorted((sample.path.name, sample.label, sample.split) for sample in read_dataset(data))
+
+
+def test_class_folders_as_people_keep_them(tmp_path, caplog):
+    touch(tmp_path, "red iron/a.JPG", "red iron/night/b.png", "裂纹/c.bmp", "empty/Thumbs.db", "__MACOSX/x/._a.JPG")
+    touch(tmp_path, "rayure\u0301/d.png")
+    assert listed(tmp_path) == [
+        ("a.JPG", "red iron", None),
+        ("b.png", "red iron", None),
+        ("c.bmp", "裂纹", None),
+        ("d.png", "rayuré", None),
+    ]
+    assert "empty holds no pictures" in caplog.text
+
+
+def test_split_folders(tmp_path):
+    touch(tmp_path, "Train/a/1.png", "validation/a/2.png", "test/Cr_3.png")
+    assert listed(tmp_path) == [("1.png", "a", "train"), ("2.png", "a", "val"), ("Cr_3.png", "Cr", "test")]
+
+
+def test_a_flat_folder(tmp_path):
+    touch(tmp_path, "Cr_12.bmp", "rolled-in_scale_7.jpg", "oil spot (3).png")
+    assert [label for _, label, _ in listed(tmp_path)] == ["Cr", "oil spot", "rolled-in_scale"]
+    with pytest.raises(InputError, match=r"0001\.png has no class in its name"):
+        read_dataset(touch(tmp_path, "0001.png"))
+
+
+def voc(*objects, filename="stale.jpg"):
+    edges = ("xmin", "ymin", "xmax", "ymax")
+    boxes = (
+        "".join(f"<{edge}>{value}</{edge}>" for edge, value in zip(edges, box, strict=True)) for _, *box in objects
+    )
+    body = "".join(
+        f"<object><name>{o[0]}</name><bndbox>{box}</bndbox></object>" for o, box in zip(objects, boxes, strict=True)
+    )
+    return f"<annotation><filename>{filename}</filename>{body}</annotation>"
+
+
+def test_pascal_voc(tmp_path):
+    touch(tmp_path, "JPEGImages/a.jpg", "JPEGImages/b.jpg", "Annotations/a.xml", "ImageSets/Main/val.txt")
+    small = ("pit", 1, 1, 8, 8)
+    (tmp_path / "Annotations/a.xml").write_text(voc(small, small, ("scratch", 1, 1, "10.0", 10)))
+    (tmp_path / "Annotations/renamed.xml").write_text(voc(filename=r"C:\old\b"))
+    (tmp_path / "ImageSets/Main/val.txt").write_text("a\r\n")
+    assert listed(tmp_path) == [("a.jpg", "scratch", "val"), ("b.jpg", "ok", None)]
+    assert read_dataset(tmp_path)[0].boxes == (Box("pit", 0, 0, 8, 8), Box("scratch", 0, 0, 10, 10))
+
+
+@pytest.mark.parametrize(
+    ("xml", "message"), [("<annotation>", "not valid"), (voc(("pit", 1, 1, "x", 2)), "needs numbers")]
+)
+def test_a_bad_annotation_is_named(tmp_path, xml, message):
+    (touch(tmp_path, "a.jpg") / "a.xml").write_text(xml)
+    with pytest.raises(InputError, match=rf"a\.xml.*{message}"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label,split\nimg/a.png,red iron,train\nimg/b.png,é,\n",
+        "\ufeffPath;Label;Split\r\nimg\\a.png;red iron;TRAIN\r\n;;\r\nimg\\b.png;é;\r\n",
+        'Coil 7, March\n\nnote\tsplit\tlabel\tpath\nx\ttrain\t"red iron"\timg/a.png\n\t\té\timg/b.png',
+        "sep=,\nimg/a.png, red iron , train\nimg/b.png,é\n",
+    ],
+)
+def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
+    (touch(tmp_path, "img/a.png", "img/b.png") / "list.csv").write_bytes(text.encode())
+    assert listed(tmp_path / "list.csv") == [("a.png", "red iron", "train"), ("b.png", "é", None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("path,label\na.png,é\n".encode("cp1252"), "CSV UTF-8"),
+        (b"path,label\na.png,x\ngone.png,x\n", r"line 3: .*gone\.png does not exist"),
+        (b"path,label\na.png,\n", "line 2 has no label"),
+        (b"path,label\na.png,scale, red\n", "line 2 has more cells"),
+        (b"path,label,split\na.png,x,holdout\n", "use train, val or test"),
+        (b"one,two\n", "no `path` and `label` columns"),
+    ],
+)
+def test_a_bad_csv_names_the_cause(tmp_path, content, message):
+    (touch(tmp_path, "a.png") / "list.csv").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_dataset(tmp_path / "list.csv")
+
+
+def test_class_names_match_loosely_but_never_ambiguously():
+    names = ("crazing", "rolled-in_scale", "Pit", "pit")
+    assert [match_class(label, names) for label in ("Cr", "RS", "Rolled in scale", "pit", "PIT", "oil")] == [
+        *("crazing", "rolled-in_scale", "rolled-in_scale", "pit", None, None)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "pictures", "classes"),
+    [
+        ("neu-cls", 1440, 6),
+        ("neu-det", 600, 6),
+        ("x-sdd", 1092, 7),
+        ("gc10-224", 1847, 10),
+        ("magnetic-tile", 669, 6),
+        ("rail", 14, 2),
+        ("strip20.csv", 967, 20),
+        ("strip20-cross.csv", 967, 20),
+    ],
+)
+def test_each_public_set_loads_as_it_is(real_data, name, pictures, classes):
+    counts = Counter(sample.label for sample in read_dataset(real_data / name))
+    assert (counts.total(), len(counts)) == (pictures, classes)
