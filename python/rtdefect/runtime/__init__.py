@@ -1,0 +1,1 @@
+"""Engine files and running them. Nothing here needs torch."""

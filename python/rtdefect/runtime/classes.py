@@ -1,0 +1,135 @@
+"""The class table: all that stands between an embedding and a verdict."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtdefect.errors import InputError
+from rtdefect.ops import _cpu, cpu
+
+Floats = NDArray[np.float32]
+Verdicts = NDArray[np.void]  # records of code, nearest, score, novelty and unknown
+Metric = Literal["euclidean", "log"]
+
+NOT_INSPECTED_CODE = _cpu.NOT_INSPECTED_CODE
+UNKNOWN_CODE = _cpu.UNKNOWN_CODE
+UNKNOWN_LABEL = "unknown"
+MAX_CLASSES = 10_000
+SAMPLE_SIZE = 20
+
+
+@dataclass(frozen=True, eq=False)
+class KnownClass:
+    """One class. Its vectors are points: embeddings in the space where distance is Euclidean."""
+
+    name: str
+    code: int
+    mean: Floats  # D
+    count: int  # pictures behind the mean
+    threshold: float  # a frame that is nearest to this class but further away is unknown
+    sample: Floats  # at most SAMPLE_SIZE x D
+
+    @property
+    def spread(self) -> float:
+        """The root mean square distance of its pictures from their true mean; 0 with one picture."""
+        return math.sqrt(np.square(self.sample - self.mean).sum(1).mean() * self.count / max(self.count - 1, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class ClassTable:
+    rows: tuple[KnownClass, ...]
+    metric: Metric
+    temperature: float  # scores are the softmax of -distance / temperature
+    unknown_rate: float  # the share of known frames that the thresholds were set to flag
+    ok_class: str
+    next_code: int  # codes below this are spent, even those of removed classes
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.rows) <= MAX_CLASSES:
+            raise InputError(f"a class table holds 1 to {MAX_CLASSES} classes, not {len(self.rows)}")
+        if len(set(self.names)) < len(self.rows) or len({row.code for row in self.rows}) < len(self.rows):
+            raise InputError("two classes share a name or a code")
+        if not all(NOT_INSPECTED_CODE < row.code < self.next_code <= UNKNOWN_CODE for row in self.rows):
+            raise InputError(f"class codes must lie between {NOT_INSPECTED_CODE} and {UNKNOWN_CODE}")
+        if self.means.ndim != 2 or any(row.sample.shape[1:] != (self.width,) for row in self.rows):
+            raise InputError("the classes' vectors differ in length")
+        scales = [self.temperature, *(row.threshold for row in self.rows)]
+        if not np.isfinite(self.means).all() or not all(0 < scale < math.inf for scale in scales):
+            raise InputError("the class table holds values that are not finite")
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(row.name for row in self.rows)
+
+    @cached_property
+    def codes(self) -> NDArray[np.int32]:
+        return np.array([row.code for row in self.rows], np.int32)
+
+    @cached_property
+    def means(self) -> Floats:
+        return np.stack([row.mean for row in self.rows], dtype=np.float32)
+
+    @cached_property
+    def thresholds(self) -> Floats:
+        return np.array([row.threshold for row in self.rows], np.float32)
+
+    @cached_property
+    def labels_by_code(self) -> dict[int, str]:
+        return {row.code: row.name for row in self.rows} | {UNKNOWN_CODE: UNKNOWN_LABEL}
+
+    @cached_property
+    def typical_spread(self) -> float:
+        spreads = [row.spread for row in self.rows if row.count > 1]
+        return float(np.median(spreads) if spreads else np.median(self.thresholds) / 3)
+
+    @property
+    def width(self) -> int:
+        return self.means.shape[1]
+
+    @property
+    def ok_index(self) -> int:
+        return self.names.index(self.ok_class) if self.ok_class in self.names else -1
+
+    @cached_property
+    def decide(self) -> _cpu.Decider:
+        """Called with NxD outputs of the network, returns their verdicts."""
+        return self._decider(logarithmic=self.metric == "log")
+
+    @cached_property
+    def decide_points(self) -> _cpu.Decider:
+        return self._decider(logarithmic=False)
+
+    def _decider(self, logarithmic: bool) -> _cpu.Decider:
+        return _cpu.Decider(
+            cpu.kernels(), self.means, self.thresholds, self.codes, self.ok_index, logarithmic, self.temperature
+        )
+
+
+def to_points(outputs: Floats, metric: Metric) -> Floats:
+    """The network's outputs, in the space where the model's own distance is the Euclidean one."""
+    return np.log(outputs) if metric == "log" else outputs
+
+
+def distances_between(points: Floats, means: Floats) -> NDArray[np.float64]:
+    """NxC Euclidean distances in float64, for fitting; verdicts come from the native kernel."""
+    a, b = points.astype(np.float64), means.astype(np.float64)
+    return np.sqrt(np.maximum((a * a).sum(1)[:, None] - 2 * a @ b.T + (b * b).sum(1), 0))
+
+
+def check_codes_kept(old: ClassTable, new: ClassTable, action: str) -> None:
+    """Refuses a table under which a PLC, programmed for `old`, would misread a code or wait for it in vain."""
+    changes = [
+        f"code {row.code} ({row.name}) would "
+        + (f"mean {new.labels_by_code[row.code]}" if row.code in new.labels_by_code else "be dropped")
+        for row in old.rows
+        if new.labels_by_code.get(row.code) != row.name
+    ]
+    if changes:
+        raise InputError(
+            f"{action} changes the class codes: {'; '.join(changes[:6])}. "
+            "Train with --codes-from to keep them, or accept the change with --force (force=True)"
+        )

@@ -1,0 +1,117 @@
+"""Adding, extending, replacing and removing classes. Only the table changes; nothing is compiled."""
+
+import logging
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from rtdefect.data.samples import clean_label, match_class
+from rtdefect.errors import InferenceError, InputError
+from rtdefect.runtime.classes import ClassTable, Floats, KnownClass, distances_between
+from rtdefect.runtime.fitting import spread_sample
+
+log = logging.getLogger(__name__)
+
+# Standard deviations, in logarithms: of distances within a class, and of the spread from class to class.
+_DISTANCE_SCATTER = 0.2
+_SPREAD_SCATTER = 0.25
+_CONFUSED_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    changes: dict[str, str]  # per class: added, extended, replaced or removed
+    warnings: list[str]
+
+
+def enrolled(
+    table: ClassTable, points: Mapping[str, Floats], replacing: bool = False, removing: Collection[str] = ()
+) -> tuple[ClassTable, Enrolment]:
+    """A class keeps its code for life, and a removed class's code is never given out again."""
+    rows = dict(zip(table.names, table.rows, strict=True))
+    changes: dict[str, str] = {}
+    for label in removing:
+        if (gone := match_class(clean_label(label), table.names)) is None:
+            raise InputError(f"there is no class {label} to remove; the classes are {', '.join(table.names)}")
+        rows.pop(gone, None)
+        changes[gone] = "removed"
+
+    next_code = table.next_code
+    for label, examples in points.items():
+        name = match_class(clean_label(label), tuple(rows)) or clean_label(label)
+        if not name or not len(examples):
+            raise InputError(f"the class {label!r} needs a name and at least one picture")
+        if not np.isfinite(examples).all():
+            raise InferenceError(f"the network's output is not finite for a picture of {name}; nothing was enrolled")
+        if name not in rows:
+            rows[name], changes[name] = _new_class(name, next_code, examples, table), "added"
+            next_code += 1
+        elif replacing and name not in changes:
+            rows[name], changes[name] = _new_class(name, rows[name].code, examples, table), "replaced"
+        else:
+            rows[name] = _extended(rows[name], examples, table)
+            changes.setdefault(name, "extended")
+
+    updated = replace(table, rows=tuple(rows.values()), next_code=next_code)
+    warnings = _confusions(updated, [name for name in changes if name in rows])
+    for warning in warnings:
+        log.warning("%s", warning)
+    return updated, Enrolment(changes, warnings)
+
+
+def _new_class(name: str, code: int, points: Floats, table: ClassTable) -> KnownClass:
+    mean = points.mean(0)
+    return KnownClass(name, code, mean, len(points), _threshold(points, mean, table), spread_sample(points))
+
+
+def _extended(row: KnownClass, points: Floats, table: ClassTable) -> KnownClass:
+    count = row.count + len(points)
+    mean = ((row.count * row.mean + points.sum(0)) / count).astype(np.float32)
+    both = np.concatenate([row.sample, points])
+    threshold = _threshold(both, mean, table)
+    if row.count > len(row.sample):  # the old threshold rests on more pictures than were kept
+        threshold = max(threshold, row.threshold)
+    return KnownClass(row.name, row.code, mean, count, threshold, spread_sample(both))
+
+
+def _threshold(points: Floats, mean: Floats, table: ClassTable) -> float:
+    """How far another picture of this class may fall from `mean`, but for the table's unknown rate.
+
+    The class's spread is pooled with a prior that counts as one picture, so a single picture will do.
+    The fewer there are, the less sure both mean and spread, and the wider the margin.
+    """
+    count = len(points)
+    prior = max(table.typical_spread, distances_between(mean[None], table.means).min() / 2)
+    spread = math.sqrt((prior**2 + np.square(points - mean).sum()) / count)
+    scatter = math.hypot(_DISTANCE_SCATTER, _SPREAD_SCATTER / math.sqrt(count))
+    margin = math.exp(NormalDist().inv_cdf(1 - table.unknown_rate) * scatter)
+    return max(spread * math.sqrt(1 + 1 / count) * margin, 1e-6)
+
+
+def _confusions(table: ClassTable, names: list[str]) -> list[str]:
+    pairs = set()
+    for name in names if len(table.rows) > 1 else ():
+        index = table.names.index(name)
+        gaps = distances_between(table.means[index][None], table.means)[0]
+        gaps[index] = np.inf
+        neighbours = np.argsort(gaps)[: min(3, len(gaps) - 1)]
+        pairs |= {tuple(sorted((index, int(other)))) for other in neighbours if _confused(table, index, other)}
+    return [
+        f"{table.names[second]} cannot be told from {table.names[first]}; add pictures, or merge the two"
+        for first, second in sorted(pairs)
+    ]
+
+
+def _confused(table: ClassTable, first: int, second: int) -> bool:
+    """Whether many pictures of either lie nearer the other, or the gap is no more than sampling would give."""
+    a, b = table.rows[first], table.rows[second]
+    for own, other in ((a, b), (b, a)):
+        if own.count > 1:
+            without_itself = np.linalg.norm(own.sample - own.mean, axis=1) * own.count / (own.count - 1)
+            if np.mean(np.linalg.norm(own.sample - other.mean, axis=1) < without_itself) > _CONFUSED_SHARE:
+                return True
+    spread = max(a, b, key=lambda row: row.count).spread or table.typical_spread
+    return bool(np.linalg.norm(a.mean - b.mean) <= 1.25 * spread * math.sqrt(1 / a.count + 1 / b.count))

@@ -1,0 +1,70 @@
+"""Runs a program on the CPU: stage, kernel, stage, over buffers that are allocated and bound once."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from rtdefect.backends import host_backend
+from rtdefect.data.frames import Frame, FrameSpec
+from rtdefect.ops import cpu
+from rtdefect.runtime.card import EMBEDDING, INPUT
+from rtdefect.runtime.classes import ClassTable, Floats, Verdicts
+from rtdefect.runtime.engine_file import Program
+
+# A batch spreads the cost of a call, but only pays while its activations stay in the cache.
+_BATCH_PIXELS = 100_000
+_MAX_BATCH = 8
+
+
+class Bucket:
+    """The program, compiled for one batch size."""
+
+    def __init__(self, program: Program, spec: FrameSpec, size: int, threads: int) -> None:
+        backend = host_backend(program.backend)
+        tensors = {name: cpu.aligned_zeros((size, *shape), np.float32) for name, shape in program.shapes.items()}
+        tensors[INPUT] = cpu.aligned_zeros((size, *spec.shape), np.uint8)
+        self.size = size
+        self.slots = list(tensors[INPUT])
+        self.output: Floats = tensors[EMBEDDING]
+        self.calls: list[Callable[[], object]] = []
+        for stage in program.stages:
+            inputs, outputs = ({name: tensors[name] for name in names} for names in (stage.inputs, stage.outputs))
+            if stage.graph:
+                self.calls.append(backend.bind(stage.graph, inputs, outputs, threads))
+            else:
+                self.calls.append(partial(cpu.kernels().attention, *inputs.values(), *outputs.values()))
+
+    def run(self) -> Floats:
+        for call in self.calls:
+            call()
+        return self.output
+
+
+class HostPipeline:
+    def __init__(self, program: Program, spec: FrameSpec, threads: int) -> None:
+        largest = min(_BATCH_PIXELS // (spec.height_px * spec.width_px), _MAX_BATCH)
+        self.batch_sizes: tuple[int, ...] = (1, 1 << (largest.bit_length() - 1)) if largest > 1 else (1,)
+        self._prepare = spec.prepare
+        self.buckets = [Bucket(program, spec, size, threads) for size in self.batch_sizes]
+
+    def outputs(self, frames: Sequence[Frame]) -> Floats:
+        outputs = np.empty((len(frames), self.buckets[0].output.shape[1]), np.float32)
+        done = 0
+        for bucket in reversed(self.buckets):
+            while len(frames) - done >= bucket.size:
+                for index, slot in enumerate(bucket.slots, done):
+                    self._prepare(frames[index], slot, index)
+                outputs[done : done + bucket.size] = bucket.run()
+                done += bucket.size
+        return outputs
+
+    def decide(self, frames: Sequence[Frame], classes: ClassTable) -> Verdicts:
+        if len(frames) != 1:
+            return classes.decide(self.outputs(frames))
+        bucket = self.buckets[0]  # the line's usual call, spared the loop and the copy
+        self._prepare(frames[0], bucket.slots[0])
+        return classes.decide(bucket.run())
+
+    def close(self) -> None:
+        self.buckets.clear()

@@ -1,0 +1,83 @@
+"""Finding, opening and saving whatever a user names as X: an engine, a model or a starter."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rtdefect.errors import FormatError, InputError
+from rtdefect.files import StrPath, prepare_output, write_atomically
+from rtdefect.runtime.classes import ClassTable, check_codes_kept
+from rtdefect.runtime.engine_file import MAGIC, EngineFile, decode_engine, encode_engine
+
+STARTERS = Path(__file__).parents[1] / "starters"
+MAX_FILE_BYTES = 2 << 30
+
+
+@dataclass(frozen=True)
+class Opened:
+    path: Path
+    id: str  # the start of the file's SHA-256
+    content: EngineFile
+
+
+def starter_names() -> list[str]:
+    return sorted(path.stem for path in STARTERS.glob("*.rtd"))
+
+
+def open_engine(source: StrPath) -> Opened:
+    path = Path(source)
+    if not path.is_file() and str(source) in starter_names():
+        path = STARTERS / f"{source}.rtd"
+    if path.suffix == ".safetensors":
+        raise FormatError(f"{path} is a checkpoint; turn it into a model with `rtdefect export` first")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise FormatError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB for an engine or model")
+        content = path.read_bytes()
+    except OSError as error:
+        raise FormatError(
+            f"cannot read {path}: {error.strerror}; name an engine, an exported model, or a starter "
+            f"({', '.join(starter_names())})"
+        ) from error
+    if not content:
+        raise FormatError(f"{path} is empty; copy it again")
+    if content.startswith(MAGIC):
+        return Opened(path, engine_id(content), decode_engine(content, path))
+    from rtdefect.runtime.model_file import decode_model  # importing onnx takes as long as all the rest
+
+    return Opened(path, engine_id(content), decode_model(content, path))
+
+
+def with_bit_depth(opened: Opened, bit_depth: int | None) -> Opened:
+    if bit_depth is None:
+        return opened
+    card = opened.content.card
+    card = replace(card, frames=replace(card.frames, bit_depth=bit_depth))
+    return replace(opened, content=replace(opened.content, card=card))
+
+
+def engine_id(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def prepare_engine_output(path: Path, classes: ClassTable, force: bool) -> None:
+    if path.suffix in (".onnx", ".safetensors"):
+        raise InputError(f"{path} is named like a model or checkpoint; name the engine {path.stem}.rtd")
+    prepare_output(path)
+    check_overwrite(path, classes, force)
+
+
+def check_overwrite(path: Path, classes: ClassTable, force: bool) -> None:
+    """A line may be loading `path`, so the codes in it must keep their meanings."""
+    if force or not path.exists():
+        return
+    try:
+        old = open_engine(path).content.card.classes
+    except FormatError:
+        return  # no line can load it either
+    check_codes_kept(old, classes, f"overwriting {path}")
+
+
+def save_engine(engine: EngineFile, path: Path, force: bool = False) -> None:
+    prepare_engine_output(path, engine.card.classes, force)
+    write_atomically(path, encode_engine(engine))
