@@ -1,0 +1,5 @@
+import sys
+
+from rtdefect.cli import main
+
+main(["export", *sys.argv[1:]])

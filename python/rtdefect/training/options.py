@@ -1,0 +1,91 @@
+"""What every training method can be told. Importing this needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from rtdefect.data.frames import check_bit_depth
+from rtdefect.data.samples import OK_CLASS
+from rtdefect.errors import InputError
+from rtdefect.runtime.fitting import DEFAULT_UNKNOWN_RATE, check_unknown_rate
+
+Preset = Literal["fast", "paper"]
+Schedule = Literal["cosine", "step"]
+Distillation = Literal["decaying", "constant"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is an option of `rtdefect train`, with its help beside it. None leaves it to the preset."""
+
+    preset: Annotated[Preset, "A small, quick network, or the paper's own."] = "fast"
+    epochs: Annotated[int | None, "Passes over the training pictures."] = None
+    size_px: Annotated[int | None, "The input has the area of this square, in the pictures' proportions."] = None
+    seed: Annotated[int, "Decides the split, the first weights and the augmentation."] = 0
+    bit_depth: Annotated[int | None, "The camera's bits per pixel, for 16-bit pictures."] = None
+    ok_class: Annotated[str, "The class that is defect-free surface."] = OK_CLASS
+    unknown_rate: Annotated[float, "The share of known frames that may be flagged unknown."] = DEFAULT_UNKNOWN_RATE
+    codes_from: Annotated[Path | None, "Keep the class codes of this engine, model or checkpoint."] = None
+    schedule: Annotated[Schedule, "Warm-up and cosine, or two tenfold drops of the learning rate."] = "cosine"
+
+    def __post_init__(self) -> None:
+        check_bit_depth(self.bit_depth)
+        check_unknown_rate(self.unknown_rate)
+        if self.epochs is not None and self.epochs < 0:
+            raise InputError(f"--epochs cannot be negative: {self.epochs}")
+        if self.size_px is not None and not 32 <= self.size_px <= 2048:
+            raise InputError(f"--size-px must be 32 to 2048 px, not {self.size_px}")
+        if self.seed < 0:
+            raise InputError(f"--seed cannot be negative: {self.seed}")
+
+
+@dataclass(frozen=True)
+class SokdOptions(Options):
+    """Distil a small student from a frozen ImageNet teacher. For classes with dozens of pictures or more."""
+
+    teacher: Annotated[str | None, "A timm name, a safetensors file named like one, or none."] = None
+    unit: Annotated[str | None, "slim, bottleneck, or another of the paper's ten unit types."] = None
+    units: Annotated[int, "How many of the paper's units, 1 to 4."] = 1
+    width: Annotated[float, "Multiplies every layer's channels."] = 1.0
+    distillation: Annotated[Distillation, "Whether the teacher's weight falls to zero."] = "decaying"
+
+
+@dataclass(frozen=True)
+class EpisodicOptions(Options):
+    backbone: Annotated[str | None, "A timm name, or a safetensors file named like one."] = None
+    pretrained: Annotated[bool, "Start the backbone from its ImageNet weights."] = True
+    ways: Annotated[int, "Classes in a training episode."] = 5
+    shots: Annotated[int, "Pictures per class that make an episode's means."] = 3
+    queries: Annotated[int, "Pictures per class that an episode classifies."] = 5
+    learning_rate: Annotated[float | None, "At the top of the schedule."] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.ways < 2 or min(self.shots, self.queries) < 1:
+            raise InputError("--ways must be at least 2, and --shots and --queries at least 1")
+        if self.learning_rate is not None and not 0 < self.learning_rate < 1:
+            raise InputError(f"--learning-rate must lie between 0 and 1, not {self.learning_rate}")
+
+
+@dataclass(frozen=True)
+class OdnetOptions(EpisodicOptions):
+    """Train ODNet on episodes. For enrolling new classes from a few pictures."""
+
+    decomposition: Annotated[bool, "Keep the layer's columns orthogonal."] = True
+    skip: Annotated[bool, "Add the plain layer beside the orthogonal one."] = True
+    distance: Annotated[Literal["euclidean", "cosine"], "With --preset paper; fast has unit vectors."] = "euclidean"
+
+
+@dataclass(frozen=True)
+class LieOptions(EpisodicOptions):
+    """Train the Lie-group detector on episodes. For enrolling new classes, and adapting to the line."""
+
+    attention: Annotated[Literal["intrinsic", "se", "cbam", "simam", "none"], "The attention block."] = "intrinsic"
+    attention_from: Annotated[int, "The first of the paper's five stages that has attention."] = 1
+    distance: Annotated[Literal["log", "euclidean"], "Between logarithms of the features, or the features."] = "log"
+    update: Annotated[bool, "Update an episode's means from its queries."] = True
+    loss: Annotated[Literal["three-part", "cross-entropy"], "The paper's loss, or its first term."] = "three-part"
+    width: Annotated[float, "Multiplies the channels of the paper's backbone."] = 1.0
+
+
+METHODS: dict[str, type[Options]] = {"sokd": SokdOptions, "odnet": OdnetOptions, "lie": LieOptions}
