@@ -1,0 +1,3 @@
+from rtdefect.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Measuring an engine, and its peers in the same run."""
