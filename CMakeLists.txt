@@ -8,7 +8,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+  OPTIONAL_COMPONENTS Development.Embed)
 find_package(pybind11 CONFIG REQUIRED)
 
 # The CPU kernels are one source, compiled once per instruction set. No link-time optimisation
@@ -26,6 +27,17 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 16 -mavx512f -mavx512dq -mfma)
 endif()
 install(TARGETS _cpu DESTINATION rtdefect/ops)
+
+# The C interface hosts Python, so it needs Python as a shared library. It is never unloaded (nodelete).
+option(RTDEFECT_C_INTERFACE "Build the C interface if Python has a shared library" ON)
+if(RTDEFECT_C_INTERFACE AND Python_Development.Embed_FOUND AND NOT Python_LIBRARIES MATCHES "\\.a$")
+  add_library(rtdefect SHARED csrc/capi/calls.cpp csrc/capi/interpreter.cpp)
+  target_link_libraries(rtdefect PRIVATE pybind11::embed ${CMAKE_DL_LIBS})
+  target_link_options(rtdefect PRIVATE -Wl,-z,nodelete)
+  set_target_properties(rtdefect PROPERTIES INSTALL_RPATH "${Python_LIBRARY_DIRS}")
+  install(TARGETS rtdefect DESTINATION rtdefect/capi)
+  install(FILES csrc/capi/rtdefect.h DESTINATION rtdefect/capi)
+endif()
 
 option(RTDEFECT_CUDA "Build the CUDA kernels if nvcc is found" ON)
 if(RTDEFECT_CUDA)

@@ -13,7 +13,7 @@ from rtdefect import ops
 from rtdefect.errors import FormatError, InferenceError, InputError, RtdefectError, UnavailableError, VerificationError
 from rtdefect.runtime.classes import NOT_INSPECTED_CODE, UNKNOWN_CODE
 from rtdefect.runtime.engine import Engine, load
-from rtdefect.runtime.result import Result
+from rtdefect.runtime.result import Result, Verdict
 
 __all__ = [
     "NOT_INSPECTED_CODE",
@@ -25,6 +25,7 @@ __all__ = [
     "Result",
     "RtdefectError",
     "UnavailableError",
+    "Verdict",
     "VerificationError",
     "load",
     "ops",

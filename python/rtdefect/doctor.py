@@ -4,6 +4,7 @@ import platform
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from rtdefect import capi
 from rtdefect.backends import why_unavailable
 from rtdefect.backends.tensorrt.library import installed_packages
 from rtdefect.errors import RtdefectError
@@ -41,8 +42,16 @@ def run_checks() -> list[Check]:
             not no_tensorrt,
             f"{packages}, to build only" if packages and no_gpu else no_tensorrt or packages,
         ),
+        _check_c_interface(),
         *map(_check_starter, starter_names()),
     ]
+
+
+def _check_c_interface() -> Check:
+    try:
+        return Check("c interface", True, f"{capi.compiler_flags()} {capi.linker_flags()}")
+    except RtdefectError as error:
+        return Check("c interface", False, str(error))
 
 
 def _check_starter(name: str) -> Check:

@@ -5,10 +5,13 @@ from importlib.util import find_spec
 from rtdefect.errors import UnavailableError
 
 _MODULES = {
-    "train": ("torch", "timm", "safetensors", "onnxscript", "onnx_graphsurgeon"),
+    "train": ("torch", "timm", "safetensors", "onnxscript", "onnx_graphsurgeon", "matplotlib", "joblib"),
     "build": ("onnx_graphsurgeon",),
     "openvino": ("openvino",),
     "cuda": ("cuda",),
+    "report": ("matplotlib", "sklearn"),
+    "serve": ("starlette", "uvicorn", "httptools", "prometheus_client", "pymodbus"),
+    "cluster": ("distributed",),
 }
 EXTRAS = tuple(_MODULES)
 

@@ -30,7 +30,7 @@ def built(trained, data, tmp_path_factory):
     @functools.cache
     def get(family, backend, precision):
         source = open_engine(trained(family).model).content
-        trials = Trials(source, gather_evidence(data, source.card), Recipe(max_drop=0.15), Placement(1))
+        trials = Trials(source, gather_evidence(data, source), Recipe(max_drop=0.15), Placement(1))
         target = find_target() if backend == "tensorrt" else None
         outcome = trials.run(Candidate(backend, precision, cut=family == "lie"), target)
         assert outcome.program, outcome.finding

@@ -10,13 +10,15 @@ from rtdefect.backends.tensorrt.compiler import Target, compile_plan
 from rtdefect.builder import graphs
 from rtdefect.builder.candidates import Candidate
 from rtdefect.builder.precision import Typer
+from rtdefect.runtime.card import EMBEDDING, Card
+from rtdefect.runtime.dense_graph import dense_graph
 from rtdefect.runtime.engine_file import Program, Stage
 from rtdefect.runtime.selftest import SelfTest
 
 
-def assemble(typer: Typer, candidate: Candidate, target: Target | None) -> Program:
+def assemble(typer: Typer, candidate: Candidate, target: Target | None, card: Card) -> Program:
     """The self-test is left empty: its answers come from running the program."""
-    tensors = typer.graph.tensors()
+    shapes = {name: tuple(tensor.shape[1:]) for name, tensor in typer.graph.tensors().items() if tensor.shape}
     stages: list[Stage] = []
     built: Counter[str] = Counter()
     for piece in typer.pieces(candidate):
@@ -24,6 +26,8 @@ def assemble(typer: Typer, candidate: Candidate, target: Target | None) -> Progr
             stages.append(piece)
             continue
         graph, plan = graphs.to_blob(piece), None
+        if card.window:
+            graph, shapes[EMBEDDING] = dense_graph(graph, card)
         if target:
             compiled = compile_plan(graph, target)
             plan, convolutions = compiled.content, compiled.convolutions
@@ -37,7 +41,7 @@ def assemble(typer: Typer, candidate: Candidate, target: Target | None) -> Progr
         candidate.backend,
         candidate.precision,
         tuple(stages),
-        {name: tuple(tensors[name].shape[1:]) for stage in stages for name in stage.outputs},
+        {name: shapes[name] for stage in stages for name in stage.outputs},
         SelfTest(np.empty((0, 0), np.float32), 0.0),
         target=str(target or ""),
         convolutions=dict(built),

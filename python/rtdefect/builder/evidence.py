@@ -15,6 +15,10 @@ from rtdefect.data.split import shuffled
 from rtdefect.data.survey import Picture, distinct, survey
 from rtdefect.errors import InputError
 from rtdefect.runtime.card import Card
+from rtdefect.runtime.dense_graph import block_network
+from rtdefect.runtime.engine_file import EngineFile
+from rtdefect.runtime.startup import usable_cores
+from rtdefect.scanning.cells import decisive_windows
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +37,8 @@ class Evidence:
     guard_trained: int  # guard pictures that the model trained on, for want of others
 
 
-def gather_evidence(data: Path, card: Card) -> Evidence:
+def gather_evidence(data: Path, model: EngineFile) -> Evidence:
+    card = model.card
     pictures = _balanced(distinct(survey(_samples(data, card), card.frames.bit_depth)))
     untested = [p for p in pictures if p.fingerprint not in card.tested_on and p.sample.split != "test"]
     pictures = untested if len(untested) >= _MIN_PICTURES else pictures  # test pictures choose nothing
@@ -51,9 +56,7 @@ def gather_evidence(data: Path, card: Card) -> Evidence:
     fill = fill[: _GUARD_PICTURES - len(guard)]
     guard += fill
 
-    calibration_frames, guard_frames = (
-        card.frames.prepare_all([picture.sample.path for picture in part]) for part in (calibration, guard)
-    )
+    calibration_frames, guard_frames = (_inputs(part, model) for part in (calibration, guard))
     is_flat = np.ptp(calibration_frames, axis=(1, 2)) <= _FLAT_RANGE
     if is_flat.mean() >= 0.5:
         raise InputError(
@@ -66,6 +69,14 @@ def gather_evidence(data: Path, card: Card) -> Evidence:
     if (targets >= 0).any() and (missing := [name for row, name in enumerate(names) if row not in targets]):
         log.warning("%s has no pictures to guard these classes with: %s", data, ", ".join(missing))
     return Evidence(calibration_frames[~is_flat], guard_frames, targets, len(fill))
+
+
+def _inputs(pictures: list[Picture], model: EngineFile) -> Pixels:
+    """For a window network, the window that decides each frame in FP32: any other says nothing about alarms."""
+    card, paths = model.card, [picture.sample.path for picture in pictures]
+    if not card.window:
+        return card.frames.prepare_all(paths)
+    return decisive_windows(block_network(model, usable_cores()), paths, card)
 
 
 def _samples(data: Path, card: Card) -> list[Sample]:

@@ -42,7 +42,8 @@ def build(
 ) -> EngineFile:
     """`source` is a model, an engine or a starter. Nothing is written unless a candidate passes the guard."""
     recipe, output = recipe or Recipe(), Path(output)
-    model = with_bit_depth(open_engine(source), bit_depth).content
+    opened = with_bit_depth(open_engine(source), bit_depth)
+    model = opened.content
     placement = Placement.of(recipe.threads, device)
     prepare_engine_output(output, model.card.classes, force)
     if recipe.emit_plan:
@@ -50,7 +51,7 @@ def build(
     candidates = list_candidates(recipe, calibration is not None, has_attention(graphs.from_bytes(model.network)))
     target = _tensorrt_target(recipe, device) if any(c.backend == "tensorrt" for c in candidates) else None
     candidates = [candidate for candidate in candidates if target or candidate.backend != "tensorrt"]
-    evidence = gather_evidence(Path(calibration), model.card) if calibration else None
+    evidence = gather_evidence(Path(calibration), model) if calibration else None
     is_remote = target is not None and target.device is None
 
     trials = Trials(model, evidence, recipe, placement)
@@ -78,7 +79,7 @@ def build(
     )
     engine = EngineFile(model.card, model.network, programs, record)
     bare_plan = _bare_plan(trials, passed[0], model.card, target) if recipe.emit_plan and target else None
-    save_engine(engine, output, force)
+    save_engine(engine, output, force, opened.id if opened.path.resolve() == output.resolve() else None)
     if bare_plan:
         write_atomically(plan_path(output), bare_plan)
     return engine

@@ -64,10 +64,10 @@ class Trials:
         return self._rankings[key]
 
     def _attempt(self, candidate: Candidate, target: Target | None) -> Outcome:
-        program = assemble(self.typer, candidate, target)
+        program = assemble(self.typer, candidate, target, self._card)
         if target and target.device is None:
             return self._judge(candidate, program, partial(graphs.literal_outputs, self.typer.emulation(candidate)))
-        with closing(open_pipeline(program, self._card.frames, self._placement)) as pipeline:
+        with closing(open_pipeline(program, self._card, self._placement)) as pipeline:
             return self._judge(candidate, program, lambda frames: pipeline.outputs(list(frames)))
 
     def _judge(self, candidate: Candidate, program: Program, run: Runner) -> Outcome:

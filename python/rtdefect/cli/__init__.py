@@ -7,7 +7,22 @@ from collections.abc import Sequence
 import cv2
 import typer
 
-from rtdefect.cli import adapt, bench, build, doctor, enroll, evaluate, export, info, predict, train
+from rtdefect.cli import (
+    adapt,
+    bench,
+    build,
+    doctor,
+    enroll,
+    evaluate,
+    export,
+    info,
+    inspect,
+    predict,
+    serve,
+    train,
+    triton,
+    tune,
+)
 from rtdefect.cli.options import NumberLists
 from rtdefect.cli.output import USER_ERROR, complain, show_log
 from rtdefect.errors import RtdefectError
@@ -28,6 +43,10 @@ app.command("eval", cls=NumberLists)(evaluate.evaluate)
 app.command(cls=NumberLists)(bench.bench)
 app.command()(enroll.enroll)
 app.command()(adapt.adapt)
+app.command()(tune.tune)
+app.command()(inspect.inspect)
+app.command()(serve.serve)
+app.command()(triton.triton)
 app.command()(doctor.doctor)
 
 

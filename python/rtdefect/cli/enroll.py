@@ -1,4 +1,5 @@
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,9 @@ from typer import Argument, Option
 from rtdefect.cli.options import BitDepth, Device, EngineOption, Force, Json, Output, Threads
 from rtdefect.cli.output import print_json, print_table, say
 from rtdefect.data.dataset import read_dataset
+from rtdefect.data.frames import Frame
 from rtdefect.data.pictures import expand_folders
+from rtdefect.data.regions import is_outlined, window_crops
 from rtdefect.errors import InputError
 from rtdefect.runtime.engine import load
 
@@ -29,18 +32,26 @@ def enroll(
     if data is None and not remove:
         raise InputError("there is nothing to do; give DATA to enrol, or a class to --remove")
     with load(source, threads, bit_depth=bit_depth, device=device) as engine:
-        examples: dict[str, list[Path]] = defaultdict(list)
+        examples: dict[str, list[Frame]] = defaultdict(list)
         if data and name is not None:
-            examples[name] = expand_folders([data])
+            examples[name] += expand_folders([data])
         elif data:
             for sample in read_dataset(data, engine.classes.ok_class, allow_empty_classes=False):
-                if sample.split in (None, "train"):
+                if sample.split not in (None, "train"):
+                    continue
+                if not (engine.card.window and is_outlined(sample)):
                     examples[sample.label].append(sample.path)
+                    continue
+                spec = engine.frame_spec
+                for label, crops in window_crops(sample, spec.trained_height_px, spec.bit_depth).items():
+                    examples[label] += crops
         enrolment = engine.enroll(examples, replace=replace, remove=remove or ())
         engine.save(output, force=force)
     codes = {row.name: row.code for row in engine.classes.rows}
     if as_json:
-        print_json({"changes": enrolment.changes, "warnings": enrolment.warnings, "codes": codes})
+        print_json({**asdict(enrolment), "codes": codes})
         return
     print_table(("code", "class", ""), ((codes.get(n, "-"), n, change) for n, change in enrolment.changes.items()))
+    if enrolment.false_alarms:
+        say("held-out clean frames that alarm: {:.1%} before, {:.1%} now".format(*enrolment.false_alarms))
     say(f"wrote {output}")

@@ -14,6 +14,7 @@ Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 Threads = Annotated[int | None, Option(help="The most CPU threads to use. [default: up to 4]")]
 BitDepth = Annotated[int | None, Option(help="The camera's bits per pixel, for 16-bit pictures.")]
 Device = Annotated[int, Option(help="The GPU's number, for TensorRT.")]
+MmPerPx = Annotated[float | None, Option(help="The size of a pixel on the strip, for metres and millimetres.")]
 Json = Annotated[bool, Option("--json", help="Write one JSON document to standard output.")]
 Force = Annotated[bool, Option("--force", help="Overwrite even if class codes would change their meaning.")]
 

@@ -9,15 +9,9 @@ from rich.console import Console
 from rich.table import Table
 
 from rtdefect.progress import console
+from rtdefect.text import printable
 
 USER_ERROR = 2
-
-_CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
-
-
-def printable(text: object) -> str:
-    """File and class names stay text: they cannot steer the terminal, or fail to encode."""
-    return str(text).translate(_CONTROL_CHARACTERS).encode(errors="backslashreplace").decode()
 
 
 def say(text: str) -> None:

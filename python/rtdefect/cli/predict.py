@@ -1,18 +1,22 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+import numpy as np
+from typer import Argument, Option
 
 from rtdefect.cli.options import BitDepth, Device, EngineOption, Json, Threads
-from rtdefect.cli.output import exit_on, print_json, printable
+from rtdefect.cli.output import exit_on, print_json
 from rtdefect.data.pictures import expand_folders
 from rtdefect.runtime.engine import load
-from rtdefect.runtime.reading import read_chunks
+from rtdefect.runtime.reading import embed_files
+from rtdefect.runtime.result import Result
+from rtdefect.text import printable
 
 
 def predict(
     pictures: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")],
     source: EngineOption,
+    heatmap: Annotated[Path | None, Option(metavar="FOLDER", help="Draw where the evidence lies.")] = None,
     threads: Threads = None,
     bit_depth: BitDepth = None,
     device: Device = 0,
@@ -20,13 +24,16 @@ def predict(
 ) -> None:
     """Classify pictures. If one cannot be read, the rest are still classified, and the exit code is 2."""
     paths = expand_folders(pictures)
-    results = []
-    faults: dict[int, str] = {}
     with load(source, threads, bit_depth=bit_depth, device=device) as engine:
-        for chunk in read_chunks(paths, engine.frame_spec, engine.placement.threads):
-            verdicts = engine.predict(chunk.frames).rows()
-            results += [{"path": str(paths[row]), **verdict} for row, verdict in zip(chunk.rows, verdicts, strict=True)]
-            faults |= chunk.faults
+        read, table = embed_files(engine, paths), engine.classes
+        verdicts = Result(table.decide_points(np.concatenate(read.points)), table, engine.opened.id).rows()
+        results = [{"path": str(paths[row]), **verdict} for row, verdict in zip(read.rows, verdicts, strict=True)]
+        faults = read.faults
+        if heatmap:
+            from rtdefect.report.heatmap import write_heat_maps
+
+            drawn = write_heat_maps(engine, [Path(result["path"]) for result in results], heatmap)
+            results = [{**result, "heatmap": str(path)} for result, path in zip(results, drawn, strict=True)]
     if as_json:
         print_json({"results": results, "errors": [{"path": str(paths[r]), "error": e} for r, e in faults.items()]})
     else:

@@ -15,6 +15,17 @@ from rtdefect.training.options import METHODS, Options
 app = typer.Typer(help="Train a network. An interrupted run resumes when it is repeated.", no_args_is_help=True)
 
 
+def _scores(notes: dict[str, Any]) -> str:
+    if "val_clean_frames" in notes:
+        threshold = f"the threshold is set on {notes['val_clean_frames']} clean frames"
+        if "val_found" not in notes:
+            return threshold
+        return f"{threshold}, and finds {notes['val_found']:.0%} of {notes['val_defective_frames']} defective ones"
+    parts = (part for part in ("val", "test") if f"{part}_accuracy" in notes)
+    scores = ", ".join(f"{part} {notes[f'{part}_accuracy']:.1%} of {notes[f'{part}_pictures']}" for part in parts)
+    return f"accuracy on {scores} pictures"
+
+
 def _add_command(name: str, options_type: type[Options]) -> None:
     def command(data: Path, output: Path, **settings: Any) -> None:
         options = options_type(**settings)
@@ -22,9 +33,7 @@ def _add_command(name: str, options_type: type[Options]) -> None:
         from rtdefect.training.run import train
 
         notes = train(data, output, options).training
-        parts = (part for part in ("val", "test") if f"{part}_accuracy" in notes)
-        scores = ", ".join(f"{part} {notes[f'{part}_accuracy']:.1%} of {notes[f'{part}_pictures']}" for part in parts)
-        say(f"wrote {output} in {notes['seconds']} s: accuracy on {scores} pictures")
+        say(f"wrote {output} in {notes['seconds']} s: {_scores(notes)}")
 
     parameters = [
         Parameter(n, Parameter.KEYWORD_ONLY, annotation=kind) for n, kind in (("data", Data), ("output", Output))

@@ -137,9 +137,13 @@ def _to_8_bits(pixels: RawPixels, bit_depth: int | None, name: str) -> Pixels:
 
 def resize(grey: Pixels, height_px: int, width_px: int, out: Pixels | None = None) -> Pixels:
     """Shrinks by averaging areas, so that a one-pixel scratch fades but stays; enlarges bilinearly."""
-    height, width = grey.shape
+    height, width = grey.shape[:2]
     if height >= height_px and width >= width_px:
         return cv2.resize(grey, (width_px, height_px), out, 0, 0, cv2.INTER_AREA)  # type: ignore[return-value]
     if height > height_px or width > width_px:  # OpenCV stops averaging as soon as one side grows
         grey = resize(grey, min(height, height_px), min(width, width_px))
     return cv2.resize(grey, (width_px, height_px), out, 0, 0, cv2.INTER_LINEAR)  # type: ignore[return-value]
+
+
+def scaled(pixels: Pixels, scale: float) -> Pixels:
+    return resize(pixels, max(round(pixels.shape[0] * scale), 1), max(round(pixels.shape[1] * scale), 1))

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from rtdefect.data.pictures import Pixels
+from rtdefect.data.pictures import Pixels, encode_picture
 from rtdefect.data.samples import OK_CLASS
 
 Layer = NDArray[np.float32]  # grey levels to add to the surface
@@ -82,8 +82,8 @@ def write_dataset(
     for name in names:
         (folder / name).mkdir(parents=True, exist_ok=True)
         for index in range(per_class):
-            _, encoded = cv2.imencode(".png", strip_picture(name, size_px, rng))
-            (folder / name / f"{name}_{index}.png").write_bytes(encoded.tobytes())
+            picture = encode_picture(strip_picture(name, size_px, rng), ".png")
+            (folder / name / f"{name}_{index}.png").write_bytes(picture)
     return folder
 
 

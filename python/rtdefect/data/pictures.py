@@ -53,13 +53,13 @@ def _refuse_folder(error: OSError) -> None:
     raise InputError(f"cannot list {error.filename}: {error.strerror}") from error
 
 
-def expand_folders(paths: list[Path]) -> list[Path]:
+def expand_folders(paths: list[Path], suffixes: frozenset[str] = SUFFIXES) -> list[Path]:
     """Replaces each folder by the pictures in it. Files stay as given, repeats included."""
     expanded: list[Path] = []
     for path in paths:
-        found = find_files(path) if path.is_dir() else [path]
+        found = find_files(path, suffixes) if path.is_dir() else [path]
         if not found:
-            raise InputError(f"{path} holds no pictures; expected files ending {', '.join(sorted(SUFFIXES))}")
+            raise InputError(f"{path} holds no pictures; expected files ending {', '.join(sorted(suffixes))}")
         expanded += found
     return expanded
 
@@ -89,6 +89,15 @@ def decode_picture(content: bytes, name: str) -> RawPixels:
     if pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{name} holds {pixels.dtype} pixels; save it with 8 or 16 bits")
     return pixels  # type: ignore[return-value]
+
+
+def encode_picture(pixels: Pixels, suffix: str, jpeg_quality: int | None = None) -> bytes:
+    return cv2.imencode(suffix, pixels, (cv2.IMWRITE_JPEG_QUALITY, jpeg_quality) if jpeg_quality else ())[1].tobytes()
+
+
+def compressed(grey: Pixels, jpeg_quality: int) -> Pixels:
+    """What is left of `grey` after JPEG."""
+    return cv2.imdecode(np.frombuffer(encode_picture(grey, ".jpg", jpeg_quality), np.uint8), cv2.IMREAD_GRAYSCALE)  # type: ignore[return-value]
 
 
 def _check_header(content: bytes, name: str) -> None:

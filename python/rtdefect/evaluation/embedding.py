@@ -9,7 +9,7 @@ from rtdefect.data.samples import Sample
 from rtdefect.errors import InputError
 from rtdefect.runtime.classes import Floats
 from rtdefect.runtime.engine import Engine
-from rtdefect.runtime.reading import read_chunks
+from rtdefect.runtime.reading import embed_files
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +27,8 @@ class Embedded:
 def embed_samples(engine: Engine, samples: Sequence[Sample]) -> Embedded:
     if not samples:
         raise InputError("there are no pictures in that part of the data; try --split all")
-    kept: list[Sample] = []
-    faults: list[str] = []
-    points, fingerprints = [], []
-    for chunk in read_chunks([s.path for s in samples], engine.frame_spec, engine.placement.threads, fingerprints=True):
-        kept += (samples[row] for row in chunk.rows)
-        points.append(engine.embed(chunk.frames))
-        fingerprints += chunk.fingerprints
-        faults += chunk.faults.values()
-    if not kept:
+    read = embed_files(engine, [sample.path for sample in samples], fingerprints=True)
+    faults = list(read.faults.values())
+    if not read.rows:
         raise InputError(f"none of the {len(samples)} pictures could be read; the first: {faults[0]}")
-    return Embedded(kept, np.concatenate(points), fingerprints, faults)
+    return Embedded([samples[row] for row in read.rows], np.concatenate(read.points), read.fingerprints, faults)

@@ -64,3 +64,10 @@ def calibration_bins(scores: NDArray[Any], is_right: NDArray[np.bool_]) -> list[
 
 def expected_calibration_error(bins: list[CalibrationBin]) -> float:
     return sum(b.pictures * abs(b.confidence - b.accuracy) for b in bins) / sum(b.pictures for b in bins)
+
+
+def auroc(positives: NDArray[Any], negatives: NDArray[Any]) -> float:
+    """The chance that a positive outscores a negative. Ties count half."""
+    ordered = np.sort(negatives)
+    beaten = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
+    return float(beaten.mean() / (2 * len(negatives)))

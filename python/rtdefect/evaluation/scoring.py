@@ -15,7 +15,7 @@ from rtdefect.evaluation import metrics
 from rtdefect.evaluation.embedding import Embedded, embed_samples
 from rtdefect.files import StrPath
 from rtdefect.runtime.card import Card
-from rtdefect.runtime.classes import UNKNOWN_CODE, UNKNOWN_LABEL, Verdicts
+from rtdefect.runtime.classes import UNKNOWN_CODE, UNKNOWN_LABEL, Verdicts, distances_between
 from rtdefect.runtime.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -59,10 +59,27 @@ class Evaluation:
             "unknown_share": float(self.verdicts["unknown"].mean()),
             "trained_on": int((~is_unseen).sum()),
             "accuracy_untrained": float(is_right[is_unseen].mean()) if is_unseen.any() else None,
+            "detection": self._detection(),
             "classes": per_class,
             "confusion": {"labels": [*names, UNKNOWN_LABEL], "counts": self.confusion[:-1].tolist()},
             "other_classes": self.strangers,
             "errors": self.pictures.faults,
+        }
+
+    def _detection(self) -> dict[str, Any] | None:
+        """Defective against clean, whatever the class. Anything but a plain ok is an alarm."""
+        table = self.card.classes
+        is_clean, is_alarm = self.targets == table.ok_index, self.answers != table.ok_index
+        if is_clean.all() or not is_clean.any():
+            return None
+        distances = distances_between(self.pictures.points, table.means)
+        leads = distances[:, table.ok_index] ** 2 - np.delete(distances, table.ok_index, 1).min(1) ** 2
+        return {
+            "auroc": metrics.auroc(leads[~is_clean], leads[is_clean]),
+            "found": float(is_alarm[~is_clean].mean()),
+            "false_alarms": float(is_alarm[is_clean].mean()),
+            "false_alarms_interval": metrics.wilson_interval(int(is_alarm[is_clean].sum()), int(is_clean.sum())),
+            "clean_pictures": int(is_clean.sum()),
         }
 
 

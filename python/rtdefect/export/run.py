@@ -22,6 +22,7 @@ from rtdefect.runtime.model_file import ModelRecord, encode_model
 from rtdefect.runtime.selftest import TOLERANCES, SelfTest, probe_frames, relative_error
 from rtdefect.runtime.startup import usable_cores
 from rtdefect.runtime.storage import check_overwrite
+from rtdefect.scanning.cells import decisive_windows
 
 _BATCH = 16
 _TIE = 1e-4  # distances this close, relatively, are decided by rounding
@@ -74,13 +75,14 @@ def compare(checkpoint: Checkpoint, model: bytes, paths: list[Path]) -> float:
 
 
 def _batches(checkpoint: Checkpoint, paths: list[Path]) -> Iterator[tuple[list[str], Pixels]]:
-    spec = checkpoint.card.frames
+    network, card, spec = checkpoint.network, checkpoint.card, checkpoint.card.frames
     probes = probe_frames(*spec.shape)
     for frames in (probes[:1], probes):
         yield ["a generated frame"] * len(frames), frames
     for start in tracked(range(0, len(paths), _BATCH), "Comparing"):
         chunk = paths[start : start + _BATCH]
-        yield [str(path) for path in chunk], spec.prepare_all(chunk)
+        frames = decisive_windows(network.blocks, chunk, card) if card.window else spec.prepare_all(chunk)
+        yield [str(path) for path in chunk], frames
 
 
 @torch.no_grad()

@@ -14,10 +14,11 @@ from rtdefect.models.lie import Lie
 from rtdefect.models.network import Network
 from rtdefect.models.odnet import Odnet
 from rtdefect.models.students import Student
+from rtdefect.models.windows import WindowNetwork
 from rtdefect.runtime.card import Card
 from rtdefect.runtime.records import RecordFormat
 
-Architecture = Student | Odnet | Lie
+Architecture = Student | Odnet | Lie | WindowNetwork
 
 _ARCHITECTURES: dict[str, type[Architecture]] = {"sokd": Student, "odnet": Odnet, "lie": Lie}
 _KEY = "rtdefect"
@@ -52,7 +53,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if str(record.architecture.get("backbone")).endswith(".safetensors"):
         raise FormatError(f"{path} names another file as its backbone, which rtdefect never reads")
     try:
-        architecture = msgspec.convert(record.architecture, _ARCHITECTURES[record.card.family])
+        kind: Any = WindowNetwork if record.card.window else _ARCHITECTURES[record.card.family]
+        architecture: Architecture = msgspec.convert(record.architecture, kind)
         network = architecture.build()
         network.load_state_dict(tensors)
     except (KeyError, RuntimeError, msgspec.ValidationError) as error:

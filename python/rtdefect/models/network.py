@@ -1,10 +1,14 @@
 """The shape that every family shares: trunk, average pool, head."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rtdefect.runtime.classes import Metric
+from rtdefect.data.pictures import Pixels
+from rtdefect.runtime.classes import Floats, Metric
 
 # In grey levels, and close to ImageNet's. With 128 taken off, a pixel is exactly an INT8 value.
 PIXEL_MEAN = 128.0
@@ -38,6 +42,16 @@ class Network(nn.Module):
     def points(self, frames: Tensor) -> Tensor:
         """The embedding in the space where the network's distance is Euclidean."""
         return self(frames).log() if self.metric == "log" else self(frames)
+
+    def cells(self, blocks: Tensor) -> Tensor:
+        """For a window network: N x rows x columns x D, the embedding of every window in each block."""
+        return self.trunk(self.normalise(blocks)).permute(0, 2, 3, 1)
+
+    @torch.no_grad()
+    def blocks(self, blocks: Sequence[Pixels]) -> Floats:
+        """`cells` on the host's arrays, as a compiled program gives them."""
+        device = next(self.parameters()).device
+        return self.eval().cells(torch.from_numpy(np.stack(blocks)).to(device)).flatten(1).cpu().numpy()
 
     @property
     def whitening(self) -> "Whitening":

@@ -5,6 +5,8 @@ from typing import Any
 
 from rtdefect.data.frames import FrameSpec
 from rtdefect.runtime.classes import ClassTable
+from rtdefect.runtime.window import Window
+from rtdefect.scanning.grid import Grid
 
 # Names in every graph.
 INPUT = "frames"
@@ -22,3 +24,16 @@ class Card:
     trained_on: frozenset[str] = frozenset()
     validated_on: frozenset[str] = frozenset()
     tested_on: frozenset[str] = frozenset()
+    window: Window | None = None  # set by `train --window`
+
+    @property
+    def grid(self) -> Grid:
+        """How this network covers a strip."""
+        if self.window is None:
+            return Grid.tiled(self.frames)
+        return Grid.dense(self.frames.height_px, self.window.stride_px, self.window.shrink)
+
+    @property
+    def program_input(self) -> FrameSpec:
+        """What the compiled program takes: frames, or a window network's blocks."""
+        return FrameSpec(*self.grid.block, *self.grid.block) if self.window else self.frames

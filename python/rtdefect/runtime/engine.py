@@ -3,8 +3,8 @@
 import dataclasses
 import threading
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from types import TracebackType
 
 import numpy as np
 
@@ -13,13 +13,15 @@ from rtdefect.data.survey import fingerprint
 from rtdefect.errors import InputError
 from rtdefect.files import StrPath
 from rtdefect.runtime.adaptation import Adaptation, adapted
+from rtdefect.runtime.batcher import DEFAULT_MAX_QUEUE, Batcher
 from rtdefect.runtime.card import Card
-from rtdefect.runtime.classes import ClassTable, Floats, to_points
-from rtdefect.runtime.enrolment import Enrolment, enrolled
+from rtdefect.runtime.classes import ClassTable, Floats, Verdicts, check_codes_kept, to_points
+from rtdefect.runtime.enrolment import Enrolment, check_window_crops, enrolled
 from rtdefect.runtime.pipeline import Pipeline
-from rtdefect.runtime.result import Result
+from rtdefect.runtime.result import Result, Verdict
 from rtdefect.runtime.startup import Placement, choose_program, start
 from rtdefect.runtime.storage import Opened, engine_id, open_engine, save_engine, with_bit_depth
+from rtdefect.runtime.window_pipeline import WindowPipeline
 
 _FRAMES_PER_TURN = 8
 
@@ -27,10 +29,15 @@ _FRAMES_PER_TURN = 8
 class Engine:
     """A loaded engine. Any thread may call it; calls take turns on one set of buffers."""
 
-    def __init__(self, opened: Opened, placement: Placement) -> None:
-        self.opened = opened
+    def __init__(
+        self, opened: Opened, placement: Placement, bit_depth: int | None = None, max_queue: int = DEFAULT_MAX_QUEUE
+    ) -> None:
+        self.opened = with_bit_depth(opened, bit_depth)
         self.placement = placement
         self.program = choose_program(opened)
+        self.batcher = Batcher(self.decide, max_queue)
+        self._bit_depth = bit_depth
+        self._file_ids = {opened.path.resolve(): opened.id}  # as this engine last read or wrote each
         self._lock = threading.Lock()
         self._editing = threading.Lock()
         self._pipeline: Pipeline | None = start(self.program, self.card, placement, opened.path)
@@ -47,20 +54,53 @@ class Engine:
     def frame_spec(self) -> FrameSpec:
         return self.card.frames
 
+    @property
+    def pipeline(self) -> Pipeline:
+        if self._pipeline is None:
+            raise InputError(f"{self.opened.path} is closed; load it again")
+        return self._pipeline
+
     def predict(self, frames: Frames) -> Result:
         """Classifies one HxW array, an NxHxW array, or a list of arrays, paths or encoded pictures."""
-        batch = as_frame_list(frames)
+        return Result(*self.decide(as_frame_list(frames)))
+
+    def submit(self, frame: Frame, deadline_ms: float | None = None) -> Future[Verdict]:
+        """Queues a copy of one frame. The future never raises: it gives a verdict, or why there is none."""
+        return self.batcher.submit(frame, deadline_ms)
+
+    def decide(self, frames: Sequence[Frame]) -> tuple[Verdicts, ClassTable, str]:
+        """The kernel's records, with the class table and the id of the engine that gave them."""
         with self._lock:
             opened = self.opened
             classes = opened.content.card.classes
-            verdicts = self.pipeline.decide(batch, classes)
-        return Result(verdicts, classes, opened.id)
+            return self.pipeline.decide(frames, classes), classes, opened.id
 
     def embed(self, frames: Frames) -> Floats:
         """NxD float32, in which the model's own distance is the Euclidean one."""
         batch = as_frame_list(frames)
         with self._lock:
+            if isinstance(self.pipeline, WindowPipeline):
+                return self.pipeline.embed(batch, self.classes)
             return to_points(self.pipeline.outputs(batch), self.classes.metric)
+
+    def swap(self, source: StrPath | None = None, *, force: bool = False) -> None:
+        """Loads, tests and warms `source` aside, then puts it in charge between two batches.
+
+        With no `source`, this engine's own file is read again. On any error, the old one keeps running.
+        """
+        with self._editing:
+            opened = with_bit_depth(open_engine(self.opened.path if source is None else source), self._bit_depth)
+            if not force:
+                check_codes_kept(self.classes, opened.content.card.classes, f"swapping to {opened.path}")
+            program = choose_program(opened)
+            spare = start(program, opened.content.card, self.placement, opened.path)
+            try:
+                with self._lock:
+                    spare, self._pipeline = self.pipeline, spare
+                    self.opened, self.program = opened, program
+            finally:
+                spare.close()
+            self._file_ids[opened.path.resolve()] = opened.id
 
     def enroll(
         self, examples: Mapping[str, Frames] | None = None, *, replace: bool = False, remove: Collection[str] = ()
@@ -71,38 +111,38 @@ class Engine:
         """
         if not isinstance(examples, Mapping | None) or isinstance(remove, str):
             raise InputError('pass examples as {"class name": frames}, and remove as a list of names')
-        points, fingerprints = {}, set()
-        for name, frames in (examples or {}).items():
-            batch = as_frame_list(frames)
-            points[name] = self._embed_aside(batch)
-            fingerprints |= {fingerprint(to_grey(frame, self.frame_spec.bit_depth)) for frame in batch}
         with self._editing:
-            classes, enrolment = enrolled(self.classes, points, replace, remove)
-            self._adopt(dataclasses.replace(self.card, classes=classes, trained_on=self.card.trained_on | fingerprints))
+            card, points, fingerprints = self.card, {}, set()
+            for name, frames in (examples or {}).items():
+                batch = as_frame_list(frames)
+                check_window_crops(batch, card)
+                points[name] = self._embed_aside(batch)
+                fingerprints |= {fingerprint(to_grey(frame, card.frames.bit_depth)) for frame in batch}
+            classes, enrolment = enrolled(card.classes, points, replace, remove, card.window)
+            self._adopt(dataclasses.replace(card, classes=classes, trained_on=card.trained_on | fingerprints))
         return enrolment
 
     def adapt(self, frames: Frames) -> Adaptation:
         """Moves the class means toward unlabelled frames, unless that does worse on the enrolled pictures."""
-        points = self._embed_aside(as_frame_list(frames))
         with self._editing:
-            classes, adaptation = adapted(self.classes, points)
+            if self.card.window:
+                raise InputError("adapting would void a window engine's false-alarm rate; train it on the new frames")
+            classes, adaptation = adapted(self.classes, self._embed_aside(as_frame_list(frames)))
             self._adopt(dataclasses.replace(self.card, classes=classes))
         return adaptation
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
-        """Writes the engine with its present classes. `force` may overwrite one whose codes differ."""
-        save_engine(self.opened.content, Path(path), force)
+        """Writes the engine with its present classes.
 
-    def _embed_aside(self, frames: Sequence[Frame]) -> Floats:
-        """A few frames at a time, so that the line's own calls get their turns."""
-        starts = range(0, max(len(frames), 1), _FRAMES_PER_TURN)
-        return np.concatenate([self.embed(list(frames[start : start + _FRAMES_PER_TURN])) for start in starts])
-
-    def _adopt(self, card: Card) -> None:
-        identity = engine_id(self.opened.id.encode() + card.classes.means.tobytes())
-        self.opened = Opened(self.opened.path, identity, dataclasses.replace(self.opened.content, card=card))
+        Without `force`, it will not overwrite an engine whose codes differ, or another writer's changes.
+        """
+        with self._editing:
+            key = Path(path).resolve()
+            self._file_ids[key] = save_engine(self.opened.content, Path(path), force, self._file_ids.get(key))
 
     def close(self) -> None:
+        """Frames that are already queued get their verdicts first."""
+        self.batcher.close()
         with self._lock:
             pipeline, self._pipeline = self._pipeline, None
         if pipeline is not None:
@@ -111,23 +151,34 @@ class Engine:
     def __enter__(self) -> "Engine":
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def pipeline(self) -> Pipeline:
-        if self._pipeline is None:
-            raise InputError(f"{self.opened.path} is closed; load it again")
-        return self._pipeline
+    def _embed_aside(self, frames: Sequence[Frame]) -> Floats:
+        """A few frames at a time, so that the line's own calls get their turns."""
+        outputs = []
+        for first in range(0, max(len(frames), 1), _FRAMES_PER_TURN):
+            with self._lock:
+                outputs.append(self.pipeline.outputs(list(frames[first : first + _FRAMES_PER_TURN])))
+        return to_points(np.concatenate(outputs), self.classes.metric)
+
+    def _adopt(self, card: Card) -> None:
+        identity = engine_id(self.opened.id.encode() + card.classes.means.tobytes())
+        self.opened = Opened(self.opened.path, identity, dataclasses.replace(self.opened.content, card=card))
 
 
-def load(source: StrPath, threads: int | None = None, *, bit_depth: int | None = None, device: int = 0) -> Engine:
+def load(
+    source: StrPath,
+    threads: int | None = None,
+    *,
+    bit_depth: int | None = None,
+    device: int = 0,
+    max_queue: int = DEFAULT_MAX_QUEUE,
+) -> Engine:
     """Opens an engine, an exported model or a starter, and returns it warm and self-tested.
 
-    `threads` caps the CPU threads, `bit_depth` overrides the stored depth of uint16 frames, and `device`
-    is the GPU's number for a TensorRT engine.
+    `threads` caps the CPU threads, `bit_depth` overrides the stored depth of uint16 frames, `device` is the
+    GPU's number for a TensorRT engine, and `max_queue` is how many submitted frames may wait.
     """
     placement = Placement.of(threads, device)
-    return Engine(with_bit_depth(open_engine(source), bit_depth), placement)
+    return Engine(open_engine(source), placement, bit_depth, max_queue)

@@ -2,16 +2,19 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
+from rtdefect.data.frames import Frame, frame_name, to_grey
 from rtdefect.data.samples import clean_label, match_class
 from rtdefect.errors import InferenceError, InputError
+from rtdefect.runtime.card import Card
 from rtdefect.runtime.classes import ClassTable, Floats, KnownClass, distances_between
 from rtdefect.runtime.fitting import spread_sample
+from rtdefect.runtime.window import Window
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +22,33 @@ log = logging.getLogger(__name__)
 _DISTANCE_SCATTER = 0.2
 _SPREAD_SCATTER = 0.25
 _CONFUSED_SHARE = 0.2
+_CROP_SLACK = 1.5
 
 
 @dataclass(frozen=True)
 class Enrolment:
     changes: dict[str, str]  # per class: added, extended, replaced or removed
     warnings: list[str]
+    false_alarms: tuple[float, float] | None  # of a window engine, before and after, on its held-out clean frames
+
+
+def check_window_crops(frames: Sequence[Frame], card: Card) -> None:
+    side = card.frames.trained_height_px
+    for index, frame in enumerate(frames if card.window else ()):
+        shape = to_grey(frame, card.frames.bit_depth, index).shape
+        if not all(side / _CROP_SLACK <= length <= side * _CROP_SLACK for length in shape):
+            raise InputError(
+                f"{frame_name(frame, index)} is {shape[1]}x{shape[0]}, and this engine judges windows of {side} px; "
+                "give boxes, masks, or crops of that size with the defect in the middle"
+            )
 
 
 def enrolled(
-    table: ClassTable, points: Mapping[str, Floats], replacing: bool = False, removing: Collection[str] = ()
+    table: ClassTable,
+    points: Mapping[str, Floats],
+    replacing: bool = False,
+    removing: Collection[str] = (),
+    window: Window | None = None,
 ) -> tuple[ClassTable, Enrolment]:
     """A class keeps its code for life, and a removed class's code is never given out again."""
     rows = dict(zip(table.names, table.rows, strict=True))
@@ -57,9 +77,14 @@ def enrolled(
 
     updated = replace(table, rows=tuple(rows.values()), next_code=next_code)
     warnings = _confusions(updated, [name for name in changes if name in rows])
+    if window and updated.ok_index < 0:
+        raise InputError(f"a window engine cannot lose {table.ok_class}: it would call all of a strip defective")
+    false_alarms = (window.false_alarms(table), window.false_alarms(updated)) if window else None
+    if window and false_alarms and false_alarms[1] > max(1.5 * window.false_alarm_rate, false_alarms[0]):
+        warnings.append(f"false alarms rise to {false_alarms[1]:.0%} of clean frames; train on the new class instead")
     for warning in warnings:
         log.warning("%s", warning)
-    return updated, Enrolment(changes, warnings)
+    return updated, Enrolment(changes, warnings, false_alarms)
 
 
 def _new_class(name: str, code: int, points: Floats, table: ClassTable) -> KnownClass:

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from rtdefect.errors import FormatError
 from rtdefect.runtime.card import EMBEDDING, INPUT, Card
+from rtdefect.runtime.dense_graph import dense_graph
 from rtdefect.runtime.engine_file import EngineFile, Program, Stage, refuse_external_data
 from rtdefect.runtime.head import append_head, remove_head
 from rtdefect.runtime.records import Blob, RecordFormat
@@ -50,6 +51,8 @@ def decode_model(content: bytes, path: Path) -> EngineFile:
     del model.metadata_props[:]
     network = Blob(model.SerializeToString())
     refuse_external_data(network, path)
-    stage = Stage((INPUT,), (EMBEDDING,), network)
-    program = Program("onnxruntime", "fp32", (stage,), {EMBEDDING: (record.card.classes.width,)}, record.self_test)
-    return EngineFile(record.card, network, (program,))
+    card = record.card
+    graph, shape = dense_graph(network, card) if card.window else (network, (card.classes.width,))
+    stage = Stage((INPUT,), (EMBEDDING,), graph)
+    program = Program("onnxruntime", "fp32", (stage,), {EMBEDDING: shape}, record.self_test)
+    return EngineFile(card, network, (program,))

@@ -1,55 +1,59 @@
 """Feeding many picture files to an engine, past any that cannot be read."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rtdefect.data.frames import FrameSpec, to_grey
-from rtdefect.data.pictures import Pixels
+from rtdefect.ahead import map_ahead
+from rtdefect.data.frames import to_grey
 from rtdefect.data.survey import fingerprint
 from rtdefect.errors import InputError
 from rtdefect.progress import tracked
+from rtdefect.runtime.classes import Floats
+from rtdefect.runtime.engine import Engine
 
 _FILES_PER_CHUNK = 64
+_WHOLE_FRAMES_PER_CHUNK = 2
 
 
 @dataclass
 class Chunk:
-    """Some consecutive files. `rows` are the positions, in the whole list, of those that were read."""
+    """Consecutive files. `rows` are the positions, in the whole list, of those that were embedded."""
 
     rows: list[int] = field(default_factory=list)
-    frames: list[Pixels] = field(default_factory=list)  # at the input size
+    points: list[Floats] = field(default_factory=list)
     fingerprints: list[str] = field(default_factory=list)
     faults: dict[int, str] = field(default_factory=dict)
 
 
-def read_chunks(paths: Sequence[Path], spec: FrameSpec, threads: int, fingerprints: bool = False) -> Iterator[Chunk]:
-    """With more than one thread, the next chunk is decoded while the caller works on this one."""
+def embed_files(engine: Engine, paths: Sequence[Path], fingerprints: bool = False) -> Chunk:
+    """With more than one thread, later files are decoded while the engine works on these."""
+    spec, is_window = engine.frame_spec, engine.card.window is not None
+    size = _WHOLE_FRAMES_PER_CHUNK if is_window else _FILES_PER_CHUNK
 
     def read(start: int) -> Chunk:
-        chunk = Chunk()
-        for row, path in enumerate(paths[start : start + _FILES_PER_CHUNK], start):
+        chunk, frames = Chunk(), []
+        for row, path in enumerate(paths[start : start + size], start):
             try:
                 grey = to_grey(path, spec.bit_depth)
-                spec.check_size(grey.shape, path)
+                if is_window:  # it may yet refuse the frame, as too dark
+                    chunk.points.append(engine.embed(grey))
+                else:
+                    spec.check_size(grey.shape, path)
+                    frames.append(spec.prepare(grey))
             except InputError as error:
-                chunk.faults[row] = str(error)
+                chunk.faults[row] = str(error).replace("frame 0", str(path), 1 if is_window else 0)
                 continue
             chunk.rows.append(row)
-            chunk.frames.append(spec.prepare(grey))
             if fingerprints:
                 chunk.fingerprints.append(fingerprint(grey))
+        chunk.points.append(engine.embed(frames))
         return chunk
 
-    starts = range(0, len(paths), _FILES_PER_CHUNK)
-    if threads == 1 or len(starts) == 1:
-        yield from map(read, tracked(starts, "Classifying"))
-        return
-    with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(read, 0)
-        for start in tracked(starts, "Classifying"):
-            chunk = upcoming.result()
-            if start != starts[-1]:
-                upcoming = pool.submit(read, start + _FILES_PER_CHUNK)
-            yield chunk
+    starts, whole = range(0, len(paths), size), Chunk()
+    for chunk in tracked(map_ahead(read, starts, min(engine.placement.threads, len(starts))), "Reading", len(starts)):
+        whole.rows += chunk.rows
+        whole.points += chunk.points
+        whole.fingerprints += chunk.fingerprints
+        whole.faults |= chunk.faults
+    return whole

@@ -1,12 +1,43 @@
-"""What `predict` returns."""
+"""What `predict` and `submit` return."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rtdefect.errors import InferenceError
-from rtdefect.runtime.classes import ClassTable, Verdicts
+from rtdefect.runtime.classes import NOT_INSPECTED_CODE, ClassTable, Verdicts
+
+NOT_INSPECTED_LABEL = "not inspected"
+NOT_FINITE = "the network's output is not finite; rebuild the engine at a higher precision"
+
+
+class Verdict(NamedTuple):
+    """One frame's answer, with the fields of `Result`. Code 0 means that there is none, and `reason` says why."""
+
+    label: str
+    code: int
+    score: float
+    unknown: bool
+    novelty: float
+    engine: str
+    reason: str = ""
+
+    @property
+    def inspected(self) -> bool:
+        return self.code != NOT_INSPECTED_CODE
+
+
+def not_inspected(reason: str) -> Verdict:
+    return Verdict(NOT_INSPECTED_LABEL, NOT_INSPECTED_CODE, 0.0, True, 0.0, "", reason)
+
+
+def verdict_list(verdicts: Verdicts, classes: ClassTable, engine: str) -> list[Verdict]:
+    labels = classes.labels_by_code
+    return [
+        Verdict(labels[code], code, score, unknown, novelty, engine) if code else not_inspected(NOT_FINITE)
+        for code, _, score, novelty, unknown in verdicts.tolist()
+    ]
 
 
 class Result:
@@ -26,10 +57,7 @@ class Result:
         try:
             self.labels = list(map(classes.labels_by_code.__getitem__, self.codes.tolist()))
         except KeyError:
-            raise InferenceError(
-                f"frame {self.codes.argmin()} was not inspected: the network's output is not finite; "
-                "rebuild the engine at a higher precision"
-            ) from None
+            raise InferenceError(f"frame {self.codes.argmin()} was not inspected: {NOT_FINITE}") from None
         self.scores = verdicts["score"]
         self.unknown = verdicts["unknown"]
         self.novelty = verdicts["novelty"]

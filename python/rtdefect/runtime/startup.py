@@ -18,6 +18,7 @@ from rtdefect.runtime.host_pipeline import HostPipeline
 from rtdefect.runtime.pipeline import Pipeline
 from rtdefect.runtime.selftest import PROBE_COUNT, probe_frames, relative_error
 from rtdefect.runtime.storage import Opened
+from rtdefect.runtime.window_pipeline import WindowPipeline
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,12 @@ def choose_program(opened: Opened) -> Program:
     )
 
 
-def open_pipeline(program: Program, spec: FrameSpec, placement: Placement) -> Pipeline:
+def open_pipeline(program: Program, card: Card, placement: Placement) -> Pipeline:
+    pipeline = _open_program(program, card.program_input, placement)
+    return WindowPipeline(pipeline, card) if card.window else pipeline
+
+
+def _open_program(program: Program, spec: FrameSpec, placement: Placement) -> Pipeline:
     if program.backend != "tensorrt":
         return HostPipeline(program, spec, placement.threads)
     from rtdefect.backends.tensorrt.compiler import BATCH_SIZES
@@ -71,7 +77,7 @@ def open_pipeline(program: Program, spec: FrameSpec, placement: Placement) -> Pi
 
 
 def start(program: Program, card: Card, placement: Placement, name: object) -> Pipeline:
-    pipeline = open_pipeline(program, card.frames, placement)
+    pipeline = open_pipeline(program, card, placement)
     try:
         self_test(pipeline, program, card, name)
     except BaseException:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rtdefect.errors import FormatError, InputError
-from rtdefect.files import StrPath, prepare_output, write_atomically
+from rtdefect.files import StrPath, exclusive, prepare_output, write_atomically
 from rtdefect.runtime.classes import ClassTable, check_codes_kept
 from rtdefect.runtime.engine_file import MAGIC, EngineFile, decode_engine, encode_engine
 
@@ -39,6 +39,10 @@ def open_engine(source: StrPath) -> Opened:
             f"cannot read {path}: {error.strerror}; name an engine, an exported model, or a starter "
             f"({', '.join(starter_names())})"
         ) from error
+    return decode_opened(content, path)
+
+
+def decode_opened(content: bytes, path: Path) -> Opened:
     if not content:
         raise FormatError(f"{path} is empty; copy it again")
     if content.startswith(MAGIC):
@@ -67,17 +71,27 @@ def prepare_engine_output(path: Path, classes: ClassTable, force: bool) -> None:
     check_overwrite(path, classes, force)
 
 
-def check_overwrite(path: Path, classes: ClassTable, force: bool) -> None:
+def check_overwrite(path: Path, classes: ClassTable, force: bool, expected_id: str | None = None) -> None:
     """A line may be loading `path`, so the codes in it must keep their meanings."""
     if force or not path.exists():
         return
     try:
-        old = open_engine(path).content.card.classes
+        old = open_engine(path)
     except FormatError:
         return  # no line can load it either
-    check_codes_kept(old, classes, f"overwriting {path}")
+    if expected_id not in (None, old.id):
+        raise InputError(
+            f"{path} was changed by another writer after it was read, and is left as it is; "
+            "repeat your change on the new file, or overwrite it with --force (force=True)"
+        )
+    check_codes_kept(old.content.card.classes, classes, f"overwriting {path}")
 
 
-def save_engine(engine: EngineFile, path: Path, force: bool = False) -> None:
-    prepare_engine_output(path, engine.card.classes, force)
-    write_atomically(path, encode_engine(engine))
+def save_engine(engine: EngineFile, path: Path, force: bool = False, expected_id: str | None = None) -> str:
+    """Returns the new file's id. `expected_id` is that of the file at `path` that `engine` was made from."""
+    prepare_engine_output(path, engine.card.classes, force=True)
+    content = encode_engine(engine)
+    with exclusive(path.parent):
+        check_overwrite(path, engine.card.classes, force, expected_id)
+        write_atomically(path, content)
+    return engine_id(content)

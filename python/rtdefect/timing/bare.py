@@ -8,12 +8,14 @@ from rtdefect.data.pictures import Pixels
 from rtdefect.runtime.device_pipeline import DevicePipeline
 from rtdefect.runtime.engine import Engine
 from rtdefect.runtime.host_pipeline import Bucket
+from rtdefect.runtime.window_pipeline import WindowPipeline
 
 
 def bare_backend(engine: Engine, frames: Pixels) -> Callable[[], object]:
-    spec = engine.frame_spec
-    if isinstance(engine.pipeline, DevicePipeline):  # as trtexec times a plan: no resize and no upload
-        return partial(engine.pipeline.replay, len(frames))
+    spec = engine.card.program_input
+    pipeline = engine.pipeline.blocks if isinstance(engine.pipeline, WindowPipeline) else engine.pipeline
+    if isinstance(pipeline, DevicePipeline):  # as trtexec times a plan: no resize and no upload
+        return partial(pipeline.replay, len(frames))
     bucket = Bucket(engine.program, spec, len(frames), engine.placement.threads)
     pairs = list(zip(frames, bucket.slots, strict=True))
 

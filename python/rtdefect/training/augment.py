@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from rtdefect.data.pictures import Pixels
+from rtdefect.data.pictures import Pixels, compressed
 
 _MAX_SHIFT = 0.12
 _MAX_LOG_ZOOM = 0.15
@@ -30,7 +30,7 @@ class Augmenter:
         self._noise = np.random.default_rng(0).standard_normal(2**20 + shape[0] * shape[1], np.float32)
 
     def __call__(self, frames: Pixels, rng: np.random.Generator) -> Pixels:
-        return np.stack([self._degrade(self._move(frame, rng), rng) for frame in frames])
+        return np.stack([self.degrade(self._move(frame, rng), rng) for frame in frames])
 
     def _move(self, frame: Pixels, rng: np.random.Generator) -> Pixels:
         size = np.array([self._width, self._height])
@@ -41,7 +41,7 @@ class Augmenter:
         matrix = np.array([[scale[0], 0, offset[0]], [0, scale[1], offset[1]]])
         return cv2.warpAffine(frame, matrix, (self._width, self._height), borderMode=cv2.BORDER_REFLECT)  # type: ignore[return-value]
 
-    def _degrade(self, frame: Pixels, rng: np.random.Generator) -> Pixels:
+    def degrade(self, frame: Pixels, rng: np.random.Generator) -> Pixels:
         blur, light, noise, compression, blur_level, noise_level = rng.random(6).tolist()
         gain, down, across = rng.uniform(-1, 1, 3).tolist()
         x: NDArray[np.float32] = frame * np.float32(np.exp(gain * _MAX_LOG_GAIN))
@@ -55,6 +55,5 @@ class Augmenter:
         result = cv2.convertScaleAbs(np.maximum(x, 0))
         if compression < 0.1:
             quality = int(rng.integers(50 if self._scale >= 1 else 80, 96))  # shrinking hides much of it
-            _, encoded = cv2.imencode(".jpg", result, (cv2.IMWRITE_JPEG_QUALITY, quality))
-            result = cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE)  # type: ignore[assignment]
+            result = compressed(result, quality)  # type: ignore[arg-type]
         return result  # type: ignore[return-value]

@@ -34,10 +34,6 @@ class Part:
     def __len__(self) -> int:
         return len(self.pictures)
 
-    @property
-    def fingerprints(self) -> frozenset[str]:
-        return frozenset(picture.fingerprint for picture in self.pictures)
-
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
@@ -53,7 +49,8 @@ def read_splits(data: StrPath, options: Options) -> Splits:
     samples = read_dataset(data, options.ok_class)
     if len({sample.label for sample in samples}) < 2:
         raise InputError(f"{data} has one class, {samples[0].label}; add pictures of another, such as ok")
-    splits = split_pictures(distinct(survey(samples, options.bit_depth)), options.seed)
+    clean_class = options.ok_class if options.window else None
+    splits = split_pictures(distinct(survey(samples, options.bit_depth)), options.seed, clean_class)
     counts = Counter(picture.label for picture in splits.train)
     if len(counts) < 2 or not counts.keys() & {picture.label for picture in splits.val}:
         raise InputError(f"{data} is too small: training needs two classes of at least two distinct pictures")

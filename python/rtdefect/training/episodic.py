@@ -1,5 +1,6 @@
 """What ODNet and the Lie-group detector share: episodes, a pretrained start, and validation by class means."""
 
+import copy
 import math
 from abc import abstractmethod
 from typing import Any
@@ -14,16 +15,18 @@ from rtdefect.data.split import Splits
 from rtdefect.models.lie import Floor, Lie
 from rtdefect.models.network import Whitening
 from rtdefect.models.odnet import Odnet
+from rtdefect.models.taps import freeze_early_layers
 from rtdefect.runtime.fitting import fit_temperature
+from rtdefect.training.classifier import Classifier
 from rtdefect.training.corpus import load_corpus, shape_with_area
-from rtdefect.training.method import Indices, Method
+from rtdefect.training.method import Indices
 from rtdefect.training.options import EpisodicOptions
 from rtdefect.training.scratch import muon
 from rtdefect.training.whitening import class_means, set_affine, whitening_matrix
 
-_SIZES_PX = {"fast": 128, "paper": 224}
-_RIDGE = 0.003
-_FINE_TUNING_RATE = 2e-4
+_SIZES_PX = {"fast": 144, "paper": 224}
+_RIDGE = 0.002
+_FINE_TUNING_RATES = {"fast": 5e-4, "paper": 2e-4}
 _SCRATCH_RATE = 0.01
 # The logit of a typical distance. Raw distances are far too alike, or too unlike, for a softmax.
 _PRETRAINED_SHARPNESS = 28.0
@@ -31,7 +34,7 @@ _SCRATCH_SHARPNESS = 8.0
 _VALIDATION_EPISODES = 200
 
 
-class Episodic(Method):
+class Episodic(Classifier):
     def __init__(
         self, architecture: Odnet | Lie, weights: str | None, splits: Splits, options: EpisodicOptions
     ) -> None:
@@ -40,6 +43,10 @@ class Episodic(Method):
         super().__init__(architecture, network, load_corpus(splits, shape, options.bit_depth))
         self.options = options
         self.is_pretrained = weights is not None
+        self._is_tapped = any(isinstance(layer, Whitening) for layer in network.head)
+        if self._is_tapped and self.is_pretrained:
+            freeze_early_layers(network.trunk)
+            self.keeps_best = False  # its validation loss means little until `finish` has whitened again
         self.ways = min(options.ways, len(self.corpus.names))
         self._classes = list(rows_by_class(self.corpus.train.targets).values())
         self._sharpness = _PRETRAINED_SHARPNESS if self.is_pretrained else _SCRATCH_SHARPNESS
@@ -65,7 +72,9 @@ class Episodic(Method):
 
     def optimiser(self) -> torch.optim.Optimizer:
         if self.is_pretrained:
-            return torch.optim.Adam(self.trained_parameters(), self.options.learning_rate or _FINE_TUNING_RATE)
+            return torch.optim.Adam(
+                self.trained_parameters(), self.options.learning_rate or _FINE_TUNING_RATES[self.options.preset]
+            )
         return muon(self, self.options.learning_rate or _SCRATCH_RATE)
 
     def trained_parameters(self) -> list[nn.Parameter]:
@@ -106,6 +115,13 @@ class Episodic(Method):
         return _calibrated_loss(torch.cat(distances), np.tile(np.arange(ways).repeat(5), len(distances)))
 
     def finish(self) -> dict[str, object]:
+        """Fine-tuning shrinks the directions that new classes need. Whitening again gives them back."""
+        if self._is_tapped:
+            head = self.network.head
+            tuned, tuned_loss = copy.deepcopy(head.state_dict()), self.validation_loss()
+            self.prepare()
+            if self.validation_loss() > tuned_loss:
+                head.load_state_dict(tuned)
         return {"pretrained": self.is_pretrained, "ways": self.ways, "shots": self.options.shots}
 
 

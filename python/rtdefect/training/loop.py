@@ -21,7 +21,7 @@ from rtdefect.training.options import Options, Schedule
 log = logging.getLogger(__name__)
 
 _WARM_UP = 0.05
-_VALIDATIONS = 40
+_VALIDATIONS = 25
 _MIN_SAVE_INTERVAL_S = 1.0
 
 
@@ -29,6 +29,8 @@ _MIN_SAVE_INTERVAL_S = 1.0
 class Progress:
     run: str  # a hash of the pictures and the options; only the same run resumes
     epoch: int = 0
+    share: float = 0.0  # of the schedule
+    seconds: float = 0.0
     best_epoch: int = 0
     best_loss: float = 1e30
     curves: list[dict[str, float]] = field(default_factory=list)
@@ -36,7 +38,7 @@ class Progress:
 
 def learning_rate_factor(progress: float, schedule: Schedule) -> float:
     if schedule == "step":
-        return 0.1 ** int(progress * 3)
+        return 0.1 ** min(int(progress * 3), 2)
     if progress < _WARM_UP:
         return 0.04 + 0.96 * progress / _WARM_UP
     return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
@@ -51,48 +53,60 @@ class Loop:
         self._base_rates = [group["lr"] for group in self._optimiser.param_groups]
         self._best: dict[str, Tensor] = {}
         self._progress = Progress(run)
+        self._started_s = time.monotonic()
         self._next_save_s = 0.0
 
     def run(self) -> Progress:
         """Leaves the method with the weights that validated best."""
-        method, epochs = self._method, self._method.epochs
+        method = self._method
         if not self._resume():
             method.prepare()
             self._validate({})
-        for epoch in tracked(range(self._progress.epoch, epochs), "Training"):
-            losses = self._train_epoch(epoch)
-            self._progress.epoch = epoch + 1
-            if (epochs - self._progress.epoch) % math.ceil(epochs / _VALIDATIONS) == 0:
+        progress = self._progress
+        self._started_s = time.monotonic() - progress.seconds
+        for epoch in tracked(range(progress.epoch, method.epochs), "Training"):
+            if progress.share >= 1:
+                break
+            losses, before = self._train_epoch(epoch), progress.share
+            progress.epoch, progress.share = epoch + 1, self._share(epoch + 1)
+            if int(progress.share * _VALIDATIONS) > int(before * _VALIDATIONS):
                 self._validate(losses)
+            progress.seconds = time.monotonic() - self._started_s
             self._save()
         method.load_state_dict(self._best)
-        return self._progress
+        return progress
+
+    def _share(self, epochs_done: float) -> float:
+        """How far along the schedule is: by the epochs, or by the clock if that is ahead."""
+        by_clock = (time.monotonic() - self._started_s) / (60 * (self._options.minutes or math.inf))
+        return min(max(epochs_done / self._method.epochs, by_clock), 1)
 
     def _train_epoch(self, epoch: int) -> dict[str, float]:
-        method = self._method.train()
         rng = np.random.default_rng([self._options.seed, epoch])  # so a resumed run repeats exactly
         torch.manual_seed(int(rng.integers(2**62)))
-        batches = method.batches(rng)
+        batches = self._method.batches(rng)
+        method = self._method.train()
         totals: dict[str, Tensor] = {}
         for step, rows in enumerate(batches):
-            progress = (epoch + step / len(batches)) / method.epochs
+            share = self._share(epoch + step / len(batches))
             for group, rate in zip(self._optimiser.param_groups, self._base_rates, strict=True):
-                group["lr"] = rate * learning_rate_factor(progress, self._options.schedule)
-            frames = torch.from_numpy(method.augment(method.corpus.train.frames[rows], rng))
-            losses = method.losses(frames.to(method.device), rows, progress)
+                group["lr"] = rate * learning_rate_factor(share, self._options.schedule)
+            losses = method.step(rows, rng, share)
             self._optimiser.zero_grad()
             losses["loss"].backward()
             self._optimiser.step()
             method.after_step()
             totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
+            if share == 1:
+                break
         if not totals["loss"].isfinite():
             raise VerificationError(f"training diverged in epoch {epoch + 1}; try another --seed")
-        return {name: total.item() / len(batches) for name, total in totals.items()}
+        return {name: total.item() / (step + 1) for name, total in totals.items()}
 
     def _validate(self, losses: dict[str, float]) -> None:
         progress, loss = self._progress, self._method.validation_loss()
         progress.curves.append({"epoch": progress.epoch, **losses, "validation": loss})
-        if loss < progress.best_loss or not self._best:
+        if loss < progress.best_loss or not self._best or not self._method.keeps_best:
             progress.best_loss, progress.best_epoch = loss, progress.epoch
             self._best = copy.deepcopy(self._method.state_dict())
         if len(progress.curves) % 5 == 1:

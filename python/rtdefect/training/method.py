@@ -1,23 +1,20 @@
-"""What the training loop asks of a method, and the tools that all methods share."""
+"""What the training loop asks of a method."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rtdefect.data.pictures import Pixels
+from rtdefect.data.split import Splits
 from rtdefect.models.checkpoint import Architecture
 from rtdefect.models.network import Network
-from rtdefect.training.augment import Augmenter
-from rtdefect.training.corpus import Corpus, typical_shape
+from rtdefect.runtime.card import Card
+from rtdefect.runtime.fitting import TableSettings
 
 Indices = NDArray[np.int64]
-
-_PIXELS_PER_PASS = 1 << 20
 
 
 class Method(nn.Module, ABC):
@@ -25,14 +22,13 @@ class Method(nn.Module, ABC):
 
     family: str
     epochs: int
+    names: tuple[str, ...]  # of the classes
+    keeps_best = True  # otherwise validation is only recorded, and the last weights are kept
 
-    def __init__(self, architecture: Architecture, network: Network, corpus: Corpus) -> None:
+    def __init__(self, architecture: Architecture, network: Network) -> None:
         super().__init__()
         self.architecture = architecture
         self.network = network
-        self.corpus = corpus
-        scale = math.sqrt(math.prod(corpus.spec.shape) / math.prod(typical_shape(corpus.train.pictures)))
-        self.augment = Augmenter(corpus.spec.shape, scale)
 
     @property
     def device(self) -> torch.device:
@@ -45,11 +41,11 @@ class Method(nn.Module, ABC):
     def optimiser(self) -> torch.optim.Optimizer: ...
 
     @abstractmethod
-    def batches(self, rng: np.random.Generator) -> list[Indices]:
+    def batches(self, rng: np.random.Generator) -> Sequence[Indices]:
         """One epoch, as rows of the training part."""
 
     @abstractmethod
-    def losses(self, frames: Tensor, rows: Indices, progress: float) -> dict[str, Tensor]:
+    def step(self, rows: Indices, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
         """`loss` is minimised, and any other entry is recorded. `progress` runs from 0 to 1."""
 
     def after_step(self) -> None:
@@ -59,21 +55,24 @@ class Method(nn.Module, ABC):
     def validation_loss(self) -> float: ...
 
     def finish(self) -> dict[str, object]:
-        """Last fitting on the best weights. Returns what the card should say about the method."""
+        """Last fitting on the kept weights. Returns what the card should say about the method."""
         return {}
 
-    def infer(self, function: Callable[[Tensor], Tensor], frames: Pixels, variant: int = 0) -> Tensor:
-        """`function` over any number of frames. Variant 0 is the frames as they are; others are drifted."""
-        self.eval()
-        rng = np.random.default_rng(variant)
-        with torch.no_grad():
-            chunks = (self.augment(chunk, rng) if variant else chunk for chunk in _chunks(frames))
-            return torch.cat([function(torch.tensor(chunk, device=self.device)) for chunk in chunks])
+    @abstractmethod
+    def card(self, settings: TableSettings) -> Card: ...
+
+    def mixed_precision(self) -> torch.autocast:
+        if self.device.type == "cuda":
+            is_faster = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:  # it halves the time of dense convolutions on a CPU, but doubles that of depthwise ones
+            layers = [m for m in self.network.modules() if isinstance(m, nn.Conv2d)]
+            is_dense = sum(layer.groups > 1 for layer in layers) <= 1
+            is_faster = is_dense and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=is_faster)
 
 
-def _chunks(frames: Pixels) -> Iterator[Pixels]:
-    size = max(_PIXELS_PER_PASS // frames[0].size, 1)
-    return (frames[start : start + size] for start in range(0, len(frames), size))
+def fingerprints(splits: Splits) -> list[frozenset[str]]:
+    return [frozenset(picture.fingerprint for picture in part) for part in (splits.train, splits.val, splits.test)]
 
 
 def training_device() -> torch.device:

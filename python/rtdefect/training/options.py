@@ -20,11 +20,14 @@ class Options:
 
     preset: Annotated[Preset, "A small, quick network, or the paper's own."] = "fast"
     epochs: Annotated[int | None, "Passes over the training pictures."] = None
+    minutes: Annotated[float | None, "Shorten the schedule, if need be, to end the epochs in this time."] = None
     size_px: Annotated[int | None, "The input has the area of this square, in the pictures' proportions."] = None
     seed: Annotated[int, "Decides the split, the first weights and the augmentation."] = 0
     bit_depth: Annotated[int | None, "The camera's bits per pixel, for 16-bit pictures."] = None
     ok_class: Annotated[str, "The class that is defect-free surface."] = OK_CLASS
     unknown_rate: Annotated[float, "The share of known frames that may be flagged unknown."] = DEFAULT_UNKNOWN_RATE
+    window: Annotated[int | None, "Learn windows of this many pixels from outlined and clean frames."] = None
+    false_alarm_rate: Annotated[float, "With --window, the share of clean frames that may alarm."] = 0.05
     codes_from: Annotated[Path | None, "Keep the class codes of this engine, model or checkpoint."] = None
     schedule: Annotated[Schedule, "Warm-up and cosine, or two tenfold drops of the learning rate."] = "cosine"
 
@@ -35,6 +38,12 @@ class Options:
             raise InputError(f"--epochs cannot be negative: {self.epochs}")
         if self.size_px is not None and not 32 <= self.size_px <= 2048:
             raise InputError(f"--size-px must be 32 to 2048 px, not {self.size_px}")
+        if self.minutes is not None and not self.minutes > 0:
+            raise InputError(f"--minutes must be above 0, not {self.minutes}")
+        if not 0 < self.false_alarm_rate <= 0.5:
+            raise InputError(f"--false-alarm-rate must be above 0 and at most 0.5, not {self.false_alarm_rate}")
+        if self.window is not None and self.size_px is not None:
+            raise InputError("--window sets the input's size; leave out --size-px")
         if self.seed < 0:
             raise InputError(f"--seed cannot be negative: {self.seed}")
 
@@ -49,14 +58,19 @@ class SokdOptions(Options):
     width: Annotated[float, "Multiplies every layer's channels."] = 1.0
     distillation: Annotated[Distillation, "Whether the teacher's weight falls to zero."] = "decaying"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window is not None and (self.unit or self.units != 1 or (self.teacher or "none").lower() != "none"):
+            raise InputError("--window has no teacher or choice of units; for pretrained weights, train odnet")
+
 
 @dataclass(frozen=True)
 class EpisodicOptions(Options):
     backbone: Annotated[str | None, "A timm name, or a safetensors file named like one."] = None
     pretrained: Annotated[bool, "Start the backbone from its ImageNet weights."] = True
-    ways: Annotated[int, "Classes in a training episode."] = 5
-    shots: Annotated[int, "Pictures per class that make an episode's means."] = 3
-    queries: Annotated[int, "Pictures per class that an episode classifies."] = 5
+    ways: Annotated[int, "Classes in a training episode, at most."] = 10
+    shots: Annotated[int, "Pictures per class that make an episode's means."] = 2
+    queries: Annotated[int, "Pictures per class that an episode classifies."] = 2
     learning_rate: Annotated[float | None, "At the top of the schedule."] = None
 
     def __post_init__(self) -> None:
@@ -86,6 +100,14 @@ class LieOptions(EpisodicOptions):
     update: Annotated[bool, "Update an episode's means from its queries."] = True
     loss: Annotated[Literal["three-part", "cross-entropy"], "The paper's loss, or its first term."] = "three-part"
     width: Annotated[float, "Multiplies the channels of the paper's backbone."] = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window is not None:
+            raise InputError(
+                "this attention pools the whole picture, so windows cannot share it; train sokd or odnet with "
+                "--window, or train lie on cut-out pictures with an ok class, which `inspect` runs tiled"
+            )
 
 
 METHODS: dict[str, type[Options]] = {"sokd": SokdOptions, "odnet": OdnetOptions, "lie": LieOptions}

@@ -13,8 +13,9 @@ from torch.nn import functional as F
 from rtdefect.data.split import Splits
 from rtdefect.models.pretrained import architecture_of
 from rtdefect.models.students import SLIM, Student
+from rtdefect.training.classifier import Classifier
 from rtdefect.training.corpus import load_corpus, shape_near, shape_with_area
-from rtdefect.training.method import Indices, Method
+from rtdefect.training.method import Indices
 from rtdefect.training.options import SokdOptions
 from rtdefect.training.scratch import muon
 from rtdefect.training.teacher import teacher_logits
@@ -58,7 +59,7 @@ class CosineClassifier(nn.Module):
         return (directions - directions.mean(0)) / spread, self.standardise.running_mean
 
 
-class Sokd(Method):
+class Sokd(Classifier):
     family = "sokd"
     teacher_logits: Tensor
     teacher_accuracy: Tensor
@@ -105,7 +106,7 @@ class Sokd(Method):
         return INITIAL_ALPHA * (1 if self._options.distillation == "constant" else 1 - progress)
 
     def losses(self, frames: Tensor, rows: Indices, progress: float) -> dict[str, Tensor]:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._trains_in_bfloat16()):
+        with self.mixed_precision():
             features = self.network.features(frames)
         logits = self.classifier(features)
         hard = self._hard_loss(logits, self.corpus.train.targets[rows])
@@ -161,10 +162,3 @@ class Sokd(Method):
 
     def _hard_loss(self, logits: Tensor, targets: Indices) -> Tensor:
         return F.cross_entropy(logits, torch.from_numpy(targets).to(self.device), label_smoothing=_LABEL_SMOOTHING)
-
-    def _trains_in_bfloat16(self) -> bool:
-        if self.device.type == "cuda":
-            return torch.cuda.is_bf16_supported(including_emulation=False)
-        # It halves the time of dense convolutions on a CPU, but doubles that of depthwise ones.
-        is_dense = all(m.groups == 1 for m in self.network.modules() if isinstance(m, nn.Conv2d))
-        return is_dense and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -17,7 +17,8 @@ def whitening_matrix(features: Tensor, targets: Tensor, ridge: float) -> Tensor:
     residuals = (features - class_means(features, targets)[targets]) / spread
     variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(features))
     variances = variances.clamp_min(0)
-    return (axes / (variances + ridge * variances.sum() + 1e-12).sqrt()).T / spread
+    # Turned back to the features' own axes, so that a refit changes little for the layers after it.
+    return (axes / (variances + ridge * variances.sum() + 1e-12).sqrt()) @ axes.T / spread
 
 
 def blend(maps: list[tuple[float, Tensor]], centred: Tensor) -> Tensor:

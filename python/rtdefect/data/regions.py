@@ -1,0 +1,48 @@
+"""Where the defects lie in a large frame, from its boxes or its mask."""
+
+import cv2
+import numpy as np
+
+from rtdefect.data.frames import to_grey
+from rtdefect.data.pictures import Pixels, read_picture
+from rtdefect.data.samples import Sample
+from rtdefect.errors import InputError
+
+_CROPS_PER_CLASS = 8  # of one frame
+
+
+def is_outlined(sample: Sample) -> bool:
+    return bool(sample.boxes or sample.mask)
+
+
+def defect_masks(sample: Sample, shape: tuple[int, ...]) -> dict[str, Pixels]:
+    """Per class that the frame shows, 1 where it lies and 0 elsewhere."""
+    masks: dict[str, Pixels] = {}
+    for box in sample.boxes:
+        masks.setdefault(box.label, np.zeros(shape, np.uint8))[box.top : box.bottom, box.left : box.right] = 1
+    if sample.mask:
+        levels = read_picture(sample.mask)
+        levels = levels.max(2) if levels.ndim == 3 else levels
+        if levels.shape != shape:
+            raise InputError(
+                f"{sample.mask} is {levels.shape[1]}x{levels.shape[0]}, and its picture {shape[1]}x{shape[0]}; "
+                "save the mask at the picture's size"
+            )
+        masks[sample.label] = (levels > levels.max() // 2).astype(np.uint8)  # as 0 and 1, 0 and 255, or blurred
+    return {label: mask for label, mask in masks.items() if mask.any()}
+
+
+def window_crops(sample: Sample, window_px: int, bit_depth: int | None) -> dict[str, list[Pixels]]:
+    """Per class, windows centred on the parts of the frame that hold most of it."""
+    grey = to_grey(sample.path, bit_depth)
+    padded = np.pad(grey, (window_px // 2, window_px), "reflect")
+    crops: dict[str, list[Pixels]] = {}
+    reach = window_px // 3
+    for label, mask in defect_masks(sample, grey.shape).items():
+        density = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), reach / 3) * mask
+        crops[label] = []
+        while len(crops[label]) < _CROPS_PER_CLASS and density.any():
+            row, column = divmod(int(density.argmax()), density.shape[1])
+            crops[label].append(padded[row : row + window_px, column : column + window_px].copy())
+            density[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = 0
+    return crops

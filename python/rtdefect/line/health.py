@@ -1,0 +1,49 @@
+"""Watching for a camera or a surface that drifts away from what the engine knows."""
+
+import math
+from collections.abc import Mapping
+
+from rtdefect.runtime.window import Window
+
+_SETTLING_BANDS = 4
+_MEMORY = 0.25  # a new band's weight in the running mean, so that one defect moves nothing far
+_MAX_UNKNOWN_SHARE = 0.1
+_TOLERANCES = {"brightness": 1.25, "focus": 1.15, "strip width": 1.1}  # as factors, beyond the normal range
+_RECOVERY = 1.03  # how far back inside a value must come, so that an alarm does not flicker
+
+ALARMS = (*_TOLERANCES, "unknown share")
+
+
+class Health:
+    """Normal is what training saw, where the engine knows that, and otherwise how the coil began."""
+
+    def __init__(self, window: Window | None) -> None:
+        self._limits = {"unknown share": (-math.inf, _MAX_UNKNOWN_SHARE)}
+        if window:
+            self._allow("brightness", *window.brightness)
+            self._allow("focus", *window.focus)
+        self._levels: dict[str, float] = {}
+        self._bands = 0
+        self.active: frozenset[str] = frozenset()
+
+    def update(self, measures: Mapping[str, float]) -> dict[str, str]:
+        """The alarms that this band raises, each with what to tell the operator."""
+        self._bands += 1
+        raised = {}
+        for name, value in measures.items():
+            level = self._levels.get(name, value)
+            level = self._levels[name] = level + max(_MEMORY, 1 / self._bands) * (value - level)
+            if self._bands < _SETTLING_BANDS:
+                continue
+            if name not in self._limits:
+                self._allow(name, level, level)
+            low, high = self._limits[name]
+            if low * _RECOVERY < level < high / _RECOVERY:
+                self.active -= {name}
+            elif name not in self.active and not low <= level <= high:
+                self.active |= {name}
+                raised[name] = f"the {name} is {level:.4g}; normal is {max(low, 0):.4g} to {high:.4g}"
+        return raised
+
+    def _allow(self, name: str, low: float, high: float) -> None:
+        self._limits[name] = low / _TOLERANCES[name], high * _TOLERANCES[name]

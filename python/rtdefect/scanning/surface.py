@@ -1,0 +1,127 @@
+"""Finding the steel in a band, and mirroring it over whatever is not steel, so that no border looks like a defect."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from rtdefect.data.frames import resize
+from rtdefect.data.pictures import Pixels
+from rtdefect.scanning.bands import Band
+from rtdefect.scanning.grid import Grid
+
+Flags = NDArray[np.bool_]
+
+DARK = "dark camera"
+SATURATED = "saturated camera"
+DARK_LEVEL = 10
+SATURATED_LEVEL = 252
+_SAMPLE_STEP = 16
+_BACKGROUND_LEVEL = 40  # and under a third of the strip's own
+_EDGE_BLUR_PX = 3
+_MIN_STRIP_PX = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The cells of a band that hold steel, and the shrunk pixels under their windows, in whole blocks."""
+
+    pixels: Pixels
+    first_row: int  # in cells, within the band
+    first_column: int
+    live_rows: Flags
+    columns: int
+    left_px: int  # the strip's edges, in the camera's pixels
+    right_px: int
+    brightness: float  # grey levels
+    focus: float  # contrast between neighbours, over that between pixels four apart
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    surface: Surface | None
+    faults: dict[str, Flags]  # by reason, over the camera rows that the band answers for
+
+
+def read_band(band: Band, grid: Grid) -> Reading:
+    small, present = _shrunk(band, grid.shrink)
+    step = min(_SAMPLE_STEP, max(small.shape[1] // 32, 1))
+    samples = np.ascontiguousarray(small[:, ::step])
+    is_lit = (samples > DARK_LEVEL) & (samples < SATURATED_LEVEL)
+    usable = present & (is_lit.mean(1, np.float32) > 0.03)  # the strip may fill little of the view
+    left, right = _edges(small, usable)
+    usable &= is_lit[:, left // step : -(-right // step)].mean(1, np.float32) > 0.25
+
+    faults = {}
+    if (bad := present & ~usable).any():
+        is_dark = samples[:, left // step : -(-right // step)].mean(1) < 128
+        own = slice(grid.lead[0] * grid.shrink, grid.lead[0] * grid.shrink + band.bottom - band.top)
+        reasons = {DARK: bad & is_dark, SATURATED: bad & ~is_dark}
+        faults = {reason: (rows.repeat(grid.shrink) & band.present)[own] for reason, rows in reasons.items()}
+        usable &= ~np.convolve(bad, [True] * 3, "same")  # a shrunk row may hold some of each
+    return Reading(_surface(small, usable, left, right, grid), faults)
+
+
+def _shrunk(band: Band, shrink: int) -> tuple[Pixels, Flags]:
+    if shrink == 1:
+        return band.pixels, band.present
+    groups = band.present.reshape(-1, shrink)
+    present = np.asarray(groups.any(1))
+    for group in np.flatnonzero(present & ~groups.all(1)):  # where the coil or a gap starts or ends
+        rows = band.pixels[group * shrink : (group + 1) * shrink]
+        rows[~groups[group]] = rows[groups[group]][0]
+    return resize(band.pixels, len(groups), band.pixels.shape[1] // shrink), present
+
+
+def _edges(small: Pixels, usable: Flags) -> tuple[int, int]:
+    """Background is black or blinding, reaches the side of the view, and runs all along the band. A hole does not."""
+    rows, width = np.flatnonzero(usable), small.shape[1]
+    samples = small[rows[:: max(len(rows) // _SAMPLE_STEP, 1)]]
+    sides = samples[:, [0, -1]]
+    if not len(rows) or ((sides < _BACKGROUND_LEVEL) | (sides >= SATURATED_LEVEL)).mean(0).max() < 0.9:
+        return 0, width
+    lit = samples[(samples > DARK_LEVEL) & (samples < SATURATED_LEVEL)]
+    level = float(np.percentile(lit, 90)) if len(lit) else 0
+    shares = ((samples < min(level / 3, _BACKGROUND_LEVEL)) | (samples >= SATURATED_LEVEL)).mean(0)
+    left, right = _background_px(shares), width - _background_px(shares[::-1])
+    return (left, right) if right - left >= _MIN_STRIP_PX else (0, width)
+
+
+def _background_px(shares: NDArray[Any]) -> int:
+    """An edge that wanders within the band is taken at its innermost."""
+    if shares[0] < 0.9:
+        return 0
+    is_strip = np.convolve(shares < 0.15, np.ones(_MIN_STRIP_PX), "valid") == _MIN_STRIP_PX
+    return int(is_strip.argmax()) + _EDGE_BLUR_PX if is_strip.any() else 0
+
+
+def _surface(small: Pixels, usable: Flags, left: int, right: int, grid: Grid) -> Surface | None:
+    (down, across), (lead_rows, lead_columns) = grid.stride, grid.lead
+    live = np.asarray(usable[lead_rows : lead_rows + grid.band_cells * down].reshape(-1, down).any(1))
+    if not live.any():
+        return None
+    first_row, end_row = int(live.argmax()), len(live) - int(live[::-1].argmax())
+    first_column = left // across
+    columns = -(-right // across) - first_column
+    height, width = grid.extent(*(count + -count % grid.block_cells for count in (end_row - first_row, columns)))
+
+    strip = (small if usable.all() else small[_mirrored(usable)])[first_row * down :][:height, left:right]
+    before = left - first_column * across + lead_columns
+    borders = 0, height - len(strip), before, width - before - strip.shape[1]
+    pixels: Any = cv2.copyMakeBorder(strip, *borders, cv2.BORDER_REFLECT_101)
+    samples = pixels[::_SAMPLE_STEP]
+    near, far = (cv2.norm(samples[:, gap:], samples[:, :-gap], cv2.NORM_L1) + 1 for gap in (1, 4))
+    edges = left * grid.shrink, right * grid.shrink
+    return Surface(
+        pixels, first_row, first_column, live[first_row:end_row], columns, *edges, cv2.mean(samples)[0], near / far
+    )
+
+
+def _mirrored(usable: Flags) -> NDArray[np.int64]:
+    """For each row, the usable one that stands in for it."""
+    rows, good = np.arange(len(usable)), np.flatnonzero(usable)
+    nearest = good[np.interp(rows, good, np.arange(len(good))).round().astype(int)]
+    mirrored = (2 * nearest - rows).clip(0, len(usable) - 1)
+    return np.where(usable[mirrored], mirrored, nearest)
