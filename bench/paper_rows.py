@@ -84,7 +84,7 @@ TABLES = {
 QUICK = {
     SokdOptions: {"size_px": 96, "minutes": 3, "width": 0.5, "epochs": 20, "teacher": "resnet18.a1_in1k"},
     OdnetOptions: {"size_px": 96, "minutes": 3, "epochs": 4, "ways": 5, "shots": 3, "queries": 5},
-    LieOptions: {"size_px": 96, "minutes": 3, "width": 0.25, "epochs": 20},
+    LieOptions: {"size_px": 96, "minutes": 3, "width": 0.25, "epochs": 10, "shots": 3, "queries": 3},
 }
 FULL = {
     SokdOptions: {"teacher": "resnet50.a1_in1k"},

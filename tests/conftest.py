@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from rtdefect.data.generated import write_dataset
+from rtdefect.data.generated_strip import write_frames
 from rtdefect.ops import cuda
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -41,7 +42,12 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(data, tmp_path_factory):
+def outlined_frames(tmp_path_factory):
+    return write_frames(tmp_path_factory.mktemp("frames"))
+
+
+@pytest.fixture(scope="session")
+def trained(data, outlined_frames, tmp_path_factory):
     """`trained(family)` gives the paths of a checkpoint and of its exported model."""
     from rtdefect.export.run import export
     from rtdefect.training.options import LieOptions, OdnetOptions, SokdOptions
@@ -49,15 +55,18 @@ def trained(data, tmp_path_factory):
 
     options = {
         "sokd": SokdOptions(teacher="none", epochs=30),
-        "odnet": OdnetOptions(preset="paper", backbone="test_resnet", pretrained=False, size_px=48, epochs=30),
-        "lie": LieOptions(preset="paper", width=0.25, size_px=SIZE_PX, epochs=60, attention_from=4),
+        "window": SokdOptions(window=96, epochs=16, false_alarm_rate=0.001),
+        "odnet": OdnetOptions(
+            preset="paper", backbone="test_resnet", pretrained=False, size_px=48, epochs=20, shots=4, queries=4
+        ),
+        "lie": LieOptions(preset="paper", width=0.25, size_px=SIZE_PX, epochs=25, shots=4, queries=4, attention_from=4),
     }
 
     @functools.cache
     def get(family):
         folder = tmp_path_factory.mktemp(family)
         paths = SimpleNamespace(checkpoint=folder / "run.safetensors", model=folder / "model.onnx")
-        train(data, paths.checkpoint, options[family])
+        train(outlined_frames if family == "window" else data, paths.checkpoint, options[family])
         export(paths.checkpoint, paths.model)
         return paths
 
@@ -89,6 +98,24 @@ def engine(engine_path):
     import rtdefect
 
     with rtdefect.load(engine_path, threads=1) as loaded:
+        yield loaded
+
+
+@pytest.fixture(scope="session")
+def window_path(trained, tmp_path_factory):
+    from rtdefect.builder.recipe import Recipe
+    from rtdefect.builder.run import build
+
+    path = tmp_path_factory.mktemp("engine") / "strip.rtd"
+    build(trained("window").model, path, Recipe("onnxruntime", "fp32"))
+    return path
+
+
+@pytest.fixture
+def window_engine(window_path):
+    import rtdefect
+
+    with rtdefect.load(window_path, threads=1) as loaded:
         yield loaded
 
 

@@ -21,15 +21,20 @@ _FLOOR_SHARE = 0.1
 
 
 class ParallelDilated(nn.Module):
-    """Three dilations of one 5x5 kernel, summed."""
+    """Three dilations of one 5x5 kernel, summed.
+
+    The norm and the skip are ours: without them, twenty of these in a row hardly learn from random weights.
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.kernel = nn.Conv2d(channels, channels, 5, bias=False)
+        self.normalise = nn.BatchNorm2d(channels)
+        nn.init.constant_(self.normalise.weight, 0.2)
 
     def forward(self, x: Tensor) -> Tensor:
         first, second, third = (F.conv2d(x, self.kernel.weight, padding=2 * d, dilation=d) for d in _DILATIONS)
-        return (first + second + third).relu()
+        return x + self.normalise(first + second + third).relu()
 
 
 class Stage(nn.Module):

@@ -1,66 +1,52 @@
-"""Where the evidence for a verdict lies: class activation maps from the ONNX graph, without torch.
+"""Where the evidence for a verdict lies. It asks only the engine, so it serves any family and needs no torch.
 
-Every family averages its feature maps and then applies a small head. So each position adds its own term to
-the features, and the head's slope says what that term does for the class.
+A wide median filter wipes the defect off the frame. Each patch of the real frame is then put back alone, and
+its heat is how far that moves the embedding toward the real frame's. Class activation maps were no better
+than chance on the small students, whose last cells each see most of the frame.
 """
 
 import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-import onnx
-import onnx.inliner
-from onnx.utils import Extractor
 
-from rtdefect.backends.onnxruntime import open_session
 from rtdefect.data.frames import Frame, to_grey
 from rtdefect.data.pictures import Pixels, encode_picture
 from rtdefect.files import prepare_output, write_atomically
-from rtdefect.runtime.card import EMBEDDING, INPUT
-from rtdefect.runtime.classes import Floats, distances_between, to_points
+from rtdefect.runtime.classes import Floats
 from rtdefect.runtime.dense_graph import block_network
 from rtdefect.runtime.engine import Engine
 from rtdefect.scanning.cells import suspicion_map
 
-_NUDGE = 0.01  # of the features' mean size, for the slope
-_SMOOTHING = 0.04  # of the frame's side
+_PATCHES_PER_SIDE = 8  # of a square frame
+_SMOOTHING = 0.05  # of the side
 
 
 class HeatMaps:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        if engine.card.window:
-            self._blocks = block_network(engine.opened.content, engine.placement.threads)
-            return
-        model = onnx.inliner.inline_local_functions(onnx.load_model_from_string(bytes(engine.opened.content.network)))
-        model = onnx.shape_inference.infer_shapes(model)
-        producers = {name: node for node in model.graph.node for name in node.output}
-        # Squeeze-and-excitation pools too, but only the network's own pooling is flattened.
-        flattened = [node for node in model.graph.node if node.op_type == "Flatten"]
-        maps = [producers[node.input[0]].input[0] for node in flattened]
-        self._features = [node.output[0] for node in flattened]
-        self._trunk, self._head = (
-            open_session(Extractor(model).extract_model(*ends).SerializeToString(), engine.placement.threads)
-            for ends in (([INPUT], maps), (self._features, [EMBEDDING]))
-        )
+        self._blocks = block_network(engine.opened.content, engine.placement.threads) if engine.card.window else None
+        self._side_px = math.sqrt(math.prod(engine.frame_spec.shape))
+        self._down, self._across = (_bumps(side, self._side_px / _PATCHES_PER_SIDE) for side in engine.frame_spec.shape)
 
     def evidence(self, frame: Frame) -> Floats:
-        """A map of the frame's own size, from 0 to 1: how much each place speaks for the nearest class."""
-        spec = self._engine.frame_spec
-        grey = to_grey(frame, spec.bit_depth)
-        if self._engine.card.window:
-            return suspicion_map(self._blocks, grey, self._engine.card.grid, self._engine.classes)
-        maps = [each[0] for each in self._trunk.run(None, {INPUT: spec.prepare(grey)[None]})]
-        slopes = self._slopes([each.mean((1, 2)) for each in maps])
-        heat: Any = sum(
-            _enlarged(np.tensordot(slope, each, 1), spec.shape) for slope, each in zip(slopes, maps, strict=True)
-        )
-        heat = cv2.GaussianBlur(np.asarray(heat), (0, 0), _SMOOTHING * math.sqrt(math.prod(spec.shape)))
-        return cv2.normalize(cv2.resize(heat, grey.shape[::-1]), np.empty(0), 0, 1, cv2.NORM_MINMAX)  # type: ignore[return-value]
+        """A map of the frame's own size, from 0 to 1. A window network's cells are a map already."""
+        engine = self._engine
+        grey = to_grey(frame, engine.frame_spec.bit_depth)
+        if self._blocks:
+            return suspicion_map(self._blocks, grey, engine.card.grid, engine.classes)
+        real = engine.frame_spec.prepare(grey)
+        wiped = np.asarray(cv2.medianBlur(real, min(int(self._side_px / 2), 255) | 1), np.uint8)
+        difference = real.astype(np.float32) - wiped
+        patches = (np.minimum(1.5 * np.outer(down, across), 1) for down in self._down for across in self._across)
+        points = engine.embed([wiped, real, *(np.rint(wiped + p * difference).astype(np.uint8) for p in patches)])
+        moves = ((points[2:] - points[0]) @ (points[1] - points[0])).reshape(len(self._down), -1)
+        heat = cv2.resize(moves - moves.min(), real.shape[::-1], interpolation=cv2.INTER_CUBIC)
+        heat = cv2.GaussianBlur(heat, (0, 0), _SMOOTHING * self._side_px, borderType=cv2.BORDER_CONSTANT)
+        return (cv2.resize(heat, grey.shape[::-1]) / max(heat.max(), 1e-12)).clip(0, 1).astype(np.float32)
 
     def overlay(self, frame: Frame) -> Pixels:
         """BGR: the frame, tinted where the evidence is strong."""
@@ -69,22 +55,12 @@ class HeatMaps:
         weights = 0.6 * heat[..., None] ** 2
         return (weights * colours + (1 - weights) * grey[..., None]).astype(np.uint8)
 
-    def _slopes(self, features: list[Floats]) -> list[Floats]:
-        """Of the nearest class's lead over the others, by one nudge to each feature."""
-        table, joined = self._engine.classes, np.concatenate(features)
-        bounds = np.cumsum([len(each) for each in features])[:-1]
-        nudged = joined + _NUDGE * (abs(joined).mean() + 1e-6) * np.eye(len(joined) + 1, len(joined), -1, np.float32)
-        (outputs,) = self._head.run(None, dict(zip(self._features, np.split(nudged, bounds, 1), strict=True)))
-        squares = distances_between(to_points(outputs, table.metric), table.means) ** 2
-        lead = squares.mean(1) - squares[:, squares[0].argmin()]
-        return np.split((lead[1:] - lead[0]).astype(np.float32), bounds)
 
-
-def _enlarged(cells: Floats, shape: tuple[int, int]) -> Floats:
-    """Under zero padding, cell i is centred on pixel i x stride, not in the middle of its share of the frame."""
-    down, across = (2 ** round(math.log2(pixels / count)) for pixels, count in zip(shape, cells.shape, strict=True))
-    matrix = np.array([[across, 0, 0], [0, down, 0]], np.float32)
-    return cv2.warpAffine(cells, matrix, shape[::-1], flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[return-value]
+def _bumps(length_px: int, spacing_px: float) -> Floats:
+    """Overlapping bell curves along one side. A hard-edged patch would be a defect of its own."""
+    count = max(round(length_px / spacing_px), 1)
+    offsets = np.arange(length_px) * count / length_px - np.arange(count)[:, None] - 0.5
+    return np.exp(-(offsets**2) / 2).astype(np.float32)
 
 
 def write_heat_maps(engine: Engine, pictures: Sequence[Path], folder: Path) -> list[Path]:

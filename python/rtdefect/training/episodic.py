@@ -21,7 +21,7 @@ from rtdefect.training.classifier import Classifier
 from rtdefect.training.corpus import load_corpus, shape_with_area
 from rtdefect.training.method import Indices
 from rtdefect.training.options import EpisodicOptions
-from rtdefect.training.scratch import muon
+from rtdefect.training.scratch import CosineClassifier, muon
 from rtdefect.training.whitening import class_means, set_affine, whitening_matrix
 
 _SIZES_PX = {"fast": 144, "paper": 224}
@@ -31,6 +31,7 @@ _SCRATCH_RATE = 0.01
 # The logit of a typical distance. Raw distances are far too alike, or too unlike, for a softmax.
 _PRETRAINED_SHARPNESS = 28.0
 _SCRATCH_SHARPNESS = 8.0
+_CLASSIFIER_WEIGHT = 2.0
 _VALIDATION_EPISODES = 200
 
 
@@ -50,6 +51,9 @@ class Episodic(Classifier):
         self.ways = min(options.ways, len(self.corpus.names))
         self._classes = list(rows_by_class(self.corpus.train.targets).values())
         self._sharpness = _PRETRAINED_SHARPNESS if self.is_pretrained else _SCRATCH_SHARPNESS
+        # An episode's means are too noisy to start random weights off; a plain classifier beside them is not.
+        width = network.eval()(torch.zeros(1, *shape)).shape[1]
+        self.classifier = None if self.is_pretrained else CosineClassifier(width, len(self.names))
         default_pictures = 16_000 if self.is_pretrained else 40_000
         self.epochs = (
             max(min(default_pictures // len(self.corpus.train), 60), 1) if options.epochs is None else options.epochs
@@ -71,11 +75,12 @@ class Episodic(Classifier):
             features = layer(features).detach()
 
     def optimiser(self) -> torch.optim.Optimizer:
-        if self.is_pretrained:
-            return torch.optim.Adam(
-                self.trained_parameters(), self.options.learning_rate or _FINE_TUNING_RATES[self.options.preset]
-            )
-        return muon(self, self.options.learning_rate or _SCRATCH_RATE)
+        if not self.is_pretrained:
+            return muon(self, self.options.learning_rate or _SCRATCH_RATE)
+        rate = self.options.learning_rate or _FINE_TUNING_RATES[self.options.preset]
+        # A layer on whitened features soon learns the training classes by heart.
+        rates = (self.network.trunk, rate), (self.network.head, rate / 5 if self._is_tapped else rate)
+        return torch.optim.Adam([{"params": list(part.parameters()), "lr": each} for part, each in rates])
 
     def trained_parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -86,10 +91,15 @@ class Episodic(Classifier):
         return [draw_episode(self._classes, self.ways, pictures, rng).ravel() for _ in range(count)]
 
     def losses(self, frames: Tensor, rows: Indices, progress: float) -> dict[str, Tensor]:
-        points = self.network.points(frames).unflatten(0, (self.ways, -1))
-        support, queries = points[:, : self.options.shots], points[:, self.options.shots :].flatten(0, 1)
+        points = self.network.points(frames)
+        support, queries = points.unflatten(0, (self.ways, -1)).split([self.options.shots, self.options.queries], 1)
         targets = torch.arange(self.ways, device=self.device).repeat_interleave(self.options.queries)
-        return self.episode_losses(support, queries, targets)
+        losses = self.episode_losses(support, queries.flatten(0, 1), targets)
+        if self.classifier:
+            classes = torch.from_numpy(self.corpus.train.targets[rows]).to(self.device)
+            losses["classifier"] = F.cross_entropy(self.classifier(points), classes)
+            losses["loss"] = losses["loss"] + _CLASSIFIER_WEIGHT * losses["classifier"]
+        return losses
 
     @abstractmethod
     def episode_losses(self, support: Tensor, queries: Tensor, targets: Tensor) -> dict[str, Tensor]:

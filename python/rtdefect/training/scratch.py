@@ -1,8 +1,31 @@
-"""The optimiser for networks that start from random weights."""
+"""What networks that start from random weights train with."""
 
 import torch
 from timm.optim import Muon
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_COSINE_SCALE = 10.0
+
+
+class CosineClassifier(nn.Module):
+    """The linear layer that serves training. It judges by angle, as the class table will."""
+
+    def __init__(self, width: int, class_count: int) -> None:
+        super().__init__()
+        self.standardise = nn.BatchNorm1d(width, affine=False)
+        self.weight = nn.Parameter(0.1 * torch.randn(class_count, width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _COSINE_SCALE * F.normalize(self.standardise(features)) @ F.normalize(self.weight).T
+
+    @torch.no_grad()
+    def as_affine(self) -> tuple[Tensor, Tensor]:
+        """The matrix and centre that give the logits, up to a scale and an offset common to all classes."""
+        directions = F.normalize(self.weight)
+        assert self.standardise.running_mean is not None and self.standardise.running_var is not None
+        spread = (self.standardise.running_var + self.standardise.eps).sqrt()
+        return (directions - directions.mean(0)) / spread, self.standardise.running_mean
 
 
 def muon(module: nn.Module, rate: float = 0.02) -> torch.optim.Optimizer:

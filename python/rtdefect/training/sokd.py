@@ -7,7 +7,7 @@ loss = α T² KL(teacher ‖ student, both at temperature T) + (1 - α) cross-en
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from rtdefect.data.split import Splits
@@ -17,7 +17,7 @@ from rtdefect.training.classifier import Classifier
 from rtdefect.training.corpus import load_corpus, shape_near, shape_with_area
 from rtdefect.training.method import Indices
 from rtdefect.training.options import SokdOptions
-from rtdefect.training.scratch import muon
+from rtdefect.training.scratch import CosineClassifier, muon
 from rtdefect.training.teacher import teacher_logits
 from rtdefect.training.whitening import blend, class_means, set_affine, whitening_matrix
 
@@ -28,7 +28,6 @@ _TEACHERS = {"fast": "resnet18.a1_in1k", "paper": "resnet152"}
 _PICTURES_SEEN = {"fast": 400_000, "paper": 100_000}  # sets the default number of epochs
 _BATCH = 32
 _LABEL_SMOOTHING = 0.15
-_COSINE_SCALE = 10.0
 _RIDGE = 0.003
 _WHITENED_WEIGHTS = (2.0, 1.0, 0.5, 0.25)
 _DRIFTED_COPIES = 3
@@ -37,26 +36,6 @@ _DRIFTED_COPIES = 3
 def soft_loss(student: Tensor, teacher: Tensor) -> Tensor:
     ours, theirs = (F.log_softmax(logits / TEMPERATURE, 1) for logits in (student, teacher))
     return TEMPERATURE**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
-
-
-class CosineClassifier(nn.Module):
-    """The linear layer that serves training. It judges by angle, as the class table will."""
-
-    def __init__(self, width: int, class_count: int) -> None:
-        super().__init__()
-        self.standardise = nn.BatchNorm1d(width, affine=False)
-        self.weight = nn.Parameter(0.1 * torch.randn(class_count, width))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return _COSINE_SCALE * F.normalize(self.standardise(features)) @ F.normalize(self.weight).T
-
-    @torch.no_grad()
-    def as_affine(self) -> tuple[Tensor, Tensor]:
-        """The matrix and centre that give the logits, up to a scale and an offset common to all classes."""
-        directions = F.normalize(self.weight)
-        assert self.standardise.running_mean is not None and self.standardise.running_var is not None
-        spread = (self.standardise.running_var + self.standardise.eps).sqrt()
-        return (directions - directions.mean(0)) / spread, self.standardise.running_mean
 
 
 class Sokd(Classifier):

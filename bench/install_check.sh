@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Installs rtdefect as users do, outside the checkout, and uses each install.
+#
+#   bench/install_check.sh [PYTHON...]
+#
+# Per interpreter: a wheel built without nvcc, installed offline from a folder of wheels; then the extras that
+# need no torch. Last, with the first interpreter, an install from a git URL.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+unset PYTHONPATH
+[ $# -gt 0 ] || set -- python3
+sample() { "$1/bin/python" -c 'import pathlib, rtdefect.data.generated as g; g.write_dataset(pathlib.Path("p"), 12)'; }
+
+for python in "$@"; do
+  rm -rf env wheels
+  "$python" -m venv env
+  env/bin/pip wheel -q --no-deps -w wheels "$checkout" -Ccmake.define.RTDEFECT_CUDA=OFF
+  env/bin/pip download -q -d wheels "$(echo wheels/rtdefect-*.whl)[build,openvino,report,serve,cluster]"
+  env/bin/pip install -q --no-index --find-links wheels rtdefect
+  megabytes=$(du -sm env | cut -f1)
+  sample env
+  # Any connection or name lookup, from Python or from a native library, shows as a system call.
+  if command -v strace >/dev/null; then
+    strace -f -qq -e trace=connect,sendto,sendmmsg -o calls env/bin/rtdefect predict --engine neu-fast p --heatmap h >/dev/null
+    [ "$(grep -c AF_INET calls)" = 0 ]
+  fi
+  env/bin/rtdefect predict --engine neu-paper p >/dev/null
+  [ "$megabytes" -lt 400 ]
+
+  env/bin/pip install -q --no-index --find-links wheels "rtdefect[build,openvino,report,serve,cluster]"
+  env/bin/rtdefect enroll --engine neu-fast p -o enrolled.rtd --force >/dev/null 2>&1
+  env/bin/rtdefect build enrolled.rtd -o x.rtd --calibration p --force >/dev/null 2>&1
+  env/bin/rtdefect eval --engine x.rtd p --report report.html >/dev/null
+  env/bin/rtdefect inspect --engine x.rtd p/pits --report map.html >/dev/null 2>&1
+  timeout --preserve-status 5 env/bin/rtdefect serve --engine x.rtd --port 0 --modbus-port 0 2>/dev/null
+  env/bin/python -c 'import distributed, rtdefect.line.archive'
+  read -ra flags <<<"$(env/bin/rtdefect doctor --cflags --libs)"
+  cc "$checkout/examples/controller.c" "${flags[@]}" -o controller
+  head -c 40000 /dev/urandom | ./controller "$work/env" neu-fast 200 200 >/dev/null
+  echo "$("$python" -V): passed; the base install takes $megabytes MB"
+done
+
+"$1" -m venv from-git
+from-git/bin/pip install -q "git+file://$checkout"
+from-git/bin/rtdefect predict --engine neu-fast p >/dev/null
+echo "from a git URL: passed"
