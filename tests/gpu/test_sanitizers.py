@@ -14,7 +14,7 @@ from tests.gpu import host_build
 RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
 
 
-def run_under(sanitizer, module, selection):
+def run_under(sanitizer, module, selection, preamble=""):
     """Only the kernels are instrumented, so the sanitizer's runtime has to be loaded before Python."""
     runtime = subprocess.check_output(["g++", f"-print-file-name={RUNTIMES[sanitizer]}"], text=True).strip()
     standard = subprocess.check_output(["g++", "-print-file-name=libstdc++.so"], text=True).strip()
@@ -27,17 +27,8 @@ def run_under(sanitizer, module, selection):
     }
     # ThreadSanitizer needs an address space that is not randomised.
     command = ["setarch", platform.machine(), "-R", "env", *(f"{key}={value}" for key, value in settings.items())]
-    command += [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-qxs",
-        "-p",
-        "no:cacheprovider",
-        "tests/ops/test_kernels.py",
-        "-k",
-        selection,
-    ]
+    command += [sys.executable, "-c", f"{preamble}import pytest; raise SystemExit(pytest.main())"]
+    command += ["-qxs", "-p", "no:cacheprovider", "tests/ops/test_kernels.py", "-k", selection]
     return subprocess.run(command, cwd=host_build.ROOT, env=os.environ, capture_output=True, text=True)
 
 

@@ -1,7 +1,6 @@
 """A command that is killed at any moment leaves what was there whole, and completes when it is repeated."""
 
 import json
-import os
 import random
 import shutil
 import signal
@@ -67,4 +66,4 @@ def test_a_kill_loses_nothing(command, output, steps, trained, engine_path, data
         opens(path)
     assert cli(*arguments).code == 0
     opens(path)
-    assert not [name for name in os.listdir(tmp_path) if name.endswith((".resume", ".work"))]
+    assert not [*tmp_path.glob("*.resume"), *tmp_path.glob("*.work")]

@@ -9,7 +9,7 @@ from typing import Any, cast
 import cv2
 import numpy as np
 
-from rtdefect.data.pictures import Pixels, RawPixels, decode_picture, read_picture
+from rtdefect.data.pictures import MAX_PIXELS, Pixels, RawPixels, decode_picture, read_picture
 from rtdefect.errors import InputError
 from rtdefect.files import StrPath
 from rtdefect.ops.device_arrays import is_device_array
@@ -36,6 +36,8 @@ class FrameSpec:
         check_bit_depth(self.bit_depth)
         if not all(1 <= side <= MAX_INPUT_SIDE_PX for side in self.shape):
             raise InputError(f"an input side must be 1 to {MAX_INPUT_SIDE_PX} px, not {self.shape}")
+        if not all(1 <= side <= MAX_PIXELS for side in (self.trained_height_px, self.trained_width_px)):
+            raise InputError("the training pictures' size is out of range")
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from pathlib import Path, PurePosixPath
 
 from rtdefect.data.pictures import SUFFIXES
@@ -56,6 +57,6 @@ def _sample(manifest: Path, line: int, header: list[str], cells: list[str]) -> S
     if split and split.lower() not in SPLIT_NAMES:
         raise InputError(f"{where}: the split is {split!r}; use train, val or test")
     picture = manifest.parent / name.replace("\\", "/")
-    if not picture.is_file():
+    if not os.path.isfile(picture):  # noqa: PTH113  (Path.is_file raises for a name that is too long)
         raise InputError(f"{where}: {picture} does not exist; paths are relative to the CSV")
     return Sample(picture, clean_label(label), SPLIT_NAMES.get(split.lower()))

@@ -64,7 +64,9 @@ class AttendedTaps(nn.Module):
         self.attention = nn.ModuleList(BLOCKS[attention](width) for width in tap_widths(backbone))
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return [block(tap).relu() for block, tap in zip(self.attention, self.backbone(x), strict=True)]
+        """The group holds only positive numbers, and a tap's values have both signs: so each sign gets a map."""
+        attended = [block(tap) for block, tap in zip(self.attention, self.backbone(x), strict=True)]
+        return [side.relu() for tap in attended for side in (tap, -tap)]
 
 
 class Floor(nn.Module):

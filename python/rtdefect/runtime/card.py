@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rtdefect.data.frames import FrameSpec
+from rtdefect.errors import InputError
 from rtdefect.runtime.classes import ClassTable
 from rtdefect.runtime.window import Window
 from rtdefect.scanning.grid import Grid
@@ -25,6 +26,10 @@ class Card:
     validated_on: frozenset[str] = frozenset()
     tested_on: frozenset[str] = frozenset()
     window: Window | None = None  # set by `train --window`
+
+    def __post_init__(self) -> None:
+        if self.window and (self.window.clean.shape[2] != self.classes.width or self.classes.ok_index < 0):
+            raise InputError("the window and the classes do not agree")
 
     @property
     def grid(self) -> Grid:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,6 +86,11 @@ class ClassTable:
         spreads = [row.spread for row in self.rows if row.count > 1]
         return float(np.median(spreads) if spreads else np.median(self.thresholds) / 3)
 
+    @cached_property
+    def typical_scatter(self) -> float:
+        samples = (row.sample - row.mean for row in self.rows if len(row.sample) >= 5)
+        return float(np.median([log_scatter(np.linalg.norm(each, axis=1)) for each in samples] or [0.2]))
+
     @property
     def width(self) -> int:
         return self.means.shape[1]
@@ -107,6 +112,11 @@ class ClassTable:
         return _cpu.Decider(
             cpu.kernels(), self.means, self.thresholds, self.codes, self.ok_index, logarithmic, self.temperature
         )
+
+
+def log_scatter(distances: NDArray[Any]) -> float:
+    """How much distances vary, as a share. It is small in many dimensions, where they all look alike."""
+    return float(np.log(np.maximum(distances, distances.mean() / 4 + 1e-12)).std())
 
 
 def to_points(outputs: Floats, metric: Metric) -> Floats:

@@ -2,21 +2,23 @@
 
 import hashlib
 import io
+import math
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from rtdefect.errors import FormatError
-from rtdefect.runtime.card import Card
+from rtdefect.errors import FormatError, InputError
+from rtdefect.runtime.card import EMBEDDING, INPUT, Card
 from rtdefect.runtime.records import Blob, RecordFormat
-from rtdefect.runtime.selftest import SelfTest
+from rtdefect.runtime.selftest import PROBE_COUNT, SelfTest
 
 BackendName = Literal["tensorrt", "onnxruntime", "openvino"]
 Precision = Literal["fp32", "fp16", "int8"]
 
 MAGIC = b"PK\x03\x04"
 _RECORD = "engine.json"
+_MAX_TENSOR = 1 << 28
 _SEAL_LENGTH = 64  # the zip's comment: the SHA-256, in hexadecimal, of every byte before it
 
 
@@ -43,6 +45,20 @@ class Program:
     convolutions: dict[str, int] = field(default_factory=dict)  # a count per built type
     needs_int8_dot_product: bool = False
 
+    def __post_init__(self) -> None:
+        written = {INPUT}
+        for stage in self.stages:
+            is_whole = stage.graph or len(stage.inputs) == len(stage.outputs) == 1
+            if not (is_whole and stage.inputs and written.issuperset(stage.inputs)):
+                raise InputError("a stage reads what no stage before it writes")
+            written.update(stage.outputs)
+        if written != {INPUT, *self.shapes} or len(self.shapes.get(EMBEDDING, ())) != 1:
+            raise InputError("the stages and their tensors do not agree")
+        if not all(min(shape, default=0) > 0 and math.prod(shape) <= _MAX_TENSOR for shape in self.shapes.values()):
+            raise InputError(f"a tensor is empty, or over the limit of {_MAX_TENSOR} values")
+        if self.backend == "tensorrt" and len(self.target.split()) != 3:
+            raise InputError("the plans do not say what they are for")
+
     @property
     def name(self) -> str:
         return f"{self.backend} {self.precision}"
@@ -58,6 +74,12 @@ class EngineFile:
     network: Blob  # FP32 ONNX up to the embedding, from which any other program can be built
     programs: tuple[Program, ...]  # fastest first; `load` takes the first that the machine can run
     build: dict[str, Any] = field(default_factory=dict)  # the race and the guard, for people to read
+
+    def __post_init__(self) -> None:
+        width = self.card.classes.width
+        shapes = (width * self.card.grid.block_cells**2,), (PROBE_COUNT, width)
+        if {(each.shapes[EMBEDDING], each.self_test.expected.shape) for each in self.programs} != {shapes}:
+            raise InputError("the programs and the classes do not agree")
 
 
 _FORMAT = RecordFormat("engine", 1, EngineFile)

@@ -12,15 +12,13 @@ from rtdefect.data.frames import Frame, frame_name, to_grey
 from rtdefect.data.samples import clean_label, match_class
 from rtdefect.errors import InferenceError, InputError
 from rtdefect.runtime.card import Card
-from rtdefect.runtime.classes import ClassTable, Floats, KnownClass, distances_between
+from rtdefect.runtime.classes import ClassTable, Floats, KnownClass, distances_between, log_scatter
 from rtdefect.runtime.fitting import spread_sample
 from rtdefect.runtime.window import Window
 
 log = logging.getLogger(__name__)
 
-# Standard deviations, in logarithms: of distances within a class, and of the spread from class to class.
-_DISTANCE_SCATTER = 0.2
-_SPREAD_SCATTER = 0.25
+_SCATTER_PRIOR = 3  # the other classes' scatter counts as this many pictures
 _CONFUSED_SHARE = 0.2
 _CROP_SLACK = 1.5
 
@@ -105,14 +103,15 @@ def _extended(row: KnownClass, points: Floats, table: ClassTable) -> KnownClass:
 def _threshold(points: Floats, mean: Floats, table: ClassTable) -> float:
     """How far another picture of this class may fall from `mean`, but for the table's unknown rate.
 
-    The class's spread is pooled with a prior that counts as one picture, so a single picture will do.
-    The fewer there are, the less sure both mean and spread, and the wider the margin.
+    Its spread, and the scatter of its distances, are pooled with those of the other classes, so a single
+    picture will do. The fewer there are, the less sure both, and the wider the margin.
     """
-    count = len(points)
+    count, distances = len(points), np.linalg.norm(points - mean, axis=1).astype(np.float64)
     prior = max(table.typical_spread, distances_between(mean[None], table.means).min() / 2)
-    spread = math.sqrt((prior**2 + np.square(points - mean).sum()) / count)
-    scatter = math.hypot(_DISTANCE_SCATTER, _SPREAD_SCATTER / math.sqrt(count))
-    margin = math.exp(NormalDist().inv_cdf(1 - table.unknown_rate) * scatter)
+    spread = math.sqrt((prior**2 / 2 + np.square(distances).sum()) / (count - 0.5))
+    own = count * log_scatter(distances) ** 2
+    scatter = math.sqrt((_SCATTER_PRIOR * table.typical_scatter**2 + own) / (_SCATTER_PRIOR + max(count - 2, 0)))
+    margin = math.exp(NormalDist().inv_cdf(1 - table.unknown_rate) * scatter * math.sqrt(1.3 + 2 / count))
     return max(spread * math.sqrt(1 + 1 / count) * margin, 1e-6)
 
 
