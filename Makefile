@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := CMakeLists.txt $(shell find csrc -type f)
-C_SOURCES := $(shell find csrc tests examples -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+C_SOURCES := $(shell find bench csrc examples tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test lint bench
 
@@ -23,6 +23,7 @@ $(VENV)/tensorrt-%: | $(BIN)/python
 LEAN := $(if $(filter x86_64,$(shell uname -m)),$(VENV)/tensorrt-10 $(VENV)/tensorrt-11)
 
 RUN := runs/$(if $(DATA),demo,generated)
+STRIP := runs/strip
 PICTURES := $(or $(DATA),$(RUN)/pictures)
 
 demo: $(VENV)/.demo
@@ -34,6 +35,11 @@ demo: $(VENV)/.demo
 	head -n 3 $(RUN)/verdicts.tsv
 	$(BIN)/rtdefect eval --engine $(RUN)/engine.rtd "$(PICTURES)" --split test
 	$(BIN)/rtdefect bench --engine $(RUN)/engine.rtd --batch 1 32 --seconds 0.5
+	$(BIN)/python -m rtdefect.data.generated_strip $(STRIP)
+	$(BIN)/rtdefect train sokd $(STRIP)/frames -o $(STRIP)/model.safetensors --window 96 --epochs 16 --false-alarm-rate 0.001
+	$(BIN)/rtdefect export $(STRIP)/model.safetensors -o $(STRIP)/model.onnx
+	$(BIN)/rtdefect inspect --engine $(STRIP)/model.onnx $(STRIP)/coil --mm-per-px 0.5 --report $(STRIP)/coil.html
+	@echo "The generated coil's map is $(STRIP)/coil.html"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

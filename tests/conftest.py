@@ -168,6 +168,7 @@ def simulator(host_kernels, monkeypatch):
     simulated = Simulator()
     kernels = simulated.deferred(host_kernels)
     monkeypatch.setattr(cuda, "runtime", lambda: simulated)
+    monkeypatch.setattr(cuda, "driver", simulated.driver)
     monkeypatch.setattr(cuda, "kernels", lambda: kernels)
     monkeypatch.setattr(cuda, "why_no_kernels", lambda: None)
     return simulated

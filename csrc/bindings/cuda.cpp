@@ -31,13 +31,18 @@ void check(cudaError_t error) {
   throw py::error_already_set();
 }
 
+cudaPointerAttributes attributes_of(Address address) {
+  cudaPointerAttributes attributes;
+  check(cudaPointerGetAttributes(&attributes, as<const void*>(address)));
+  return attributes;
+}
+
 // Makes the GPU that holds an address current for a while, and leaves the caller's as it was.
 class OnDeviceOf {
  public:
   explicit OnDeviceOf(Address address) {
     check(cudaGetDevice(&previous_));
-    cudaPointerAttributes attributes;
-    check(cudaPointerGetAttributes(&attributes, as<const void*>(address)));
+    const cudaPointerAttributes attributes = attributes_of(address);
     moved_ = attributes.type == cudaMemoryTypeDevice && attributes.device != previous_;
     if (moved_) check(cudaSetDevice(attributes.device));
   }
@@ -71,6 +76,9 @@ PYBIND11_MODULE(_cuda, module) {
       "log_distance",
       [](Address queries, int query_count, Address means, int mean_count, int width, bool half,
          Address distances, Address stream) {
+        if (attributes_of(queries).device != attributes_of(means).device) {
+          throw py::value_error("queries and means are on different GPUs; put both on one");
+        }
         const OnDeviceOf device(queries);
         check(log_distance(as<const void*>(queries), query_count, as<const void*>(means),
                            mean_count, width, element_of(half), as<float*>(distances),

@@ -166,6 +166,7 @@ rtdefect_status rtdefect_line_open(rtdefect_engine* engine, double mm_per_px, in
     expect(line, "line cannot be null");
     *line =
         as_handle<rtdefect_line>(module.attr("open_line")(number(engine), mm_per_px, live != 0));
+    close_at_exit();
   });
 }
 

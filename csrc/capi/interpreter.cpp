@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <filesystem>
 #include <mutex>
 
@@ -100,6 +101,16 @@ void start(const char* environment) {
     throw Failure(RTDEFECT_UNAVAILABLE,
                   std::string("rtdefect cannot be imported: ") + error.what());
   }
+}
+
+void close_at_exit() {
+  std::atexit([] {
+    if (!Py_IsInitialized()) return;
+    const PyGILState_STATE state = PyGILState_Ensure();  // this thread's kept state is gone by now
+    Py_XDECREF(PyObject_CallMethod(bridge_module, "close_all", nullptr));
+    PyErr_Clear();
+    PyGILState_Release(state);
+  });
 }
 
 py::handle bridge() {

@@ -20,6 +20,10 @@ void start(const char* environment);
 // The module rtdefect.capi.bridge. Throws unless `start` has succeeded.
 pybind11::handle bridge();
 
+// Closes whatever is still open when the process exits. Handlers run last first, so each line asks
+// anew: its handler then runs before the destructors of the libraries that it has loaded.
+void close_at_exit();
+
 // Holds the GIL.
 class Entered {
  public:

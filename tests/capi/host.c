@@ -84,6 +84,12 @@ static void check_line(const char* path) {
   FAILS(BAD_HANDLE, "closed", close, (rtdefect_engine*)line);
   EXPECT(!CALL(line_close, line) && !CALL(close, windows));
   FAILS(BAD_HANDLE, "closed", line_finish, line);
+
+  /* This one is left at work when the process exits. */
+  static unsigned char steel[8000][2000];
+  memset(steel, 128, sizeof steel);
+  EXPECT(!CALL(open, path, 1, 0, &windows) && !CALL(line_open, windows, 0, 1, &line));
+  EXPECT(!CALL(line_push, line, &(rtdefect_frame){steel, 2000, 8000, 2000, 8}, NULL));
 }
 
 int main(int argc, char** argv) {

@@ -1,5 +1,7 @@
 from collections import Counter
 
+import cv2
+import numpy as np
 import pytest
 
 from rtdefect import InputError
@@ -126,3 +128,18 @@ def test_class_names_match_loosely_but_never_ambiguously():
 def test_each_public_set_loads_as_it_is(real_data, name, pictures, classes):
     counts = Counter(sample.label for sample in read_dataset(real_data / name))
     assert (counts.total(), len(counts)) == (pictures, classes)
+
+
+@pytest.mark.parametrize("mask_name", ["a.png", "a_mask.png", "a_GT.bmp"])
+def test_masks_as_people_name_them(tmp_path, mask_name):
+    from rtdefect.data.masks import read_mask
+
+    for name, pixels in {"images/a.jpg": [9] * 3, "images/b.jpg": [9] * 3, f"masks/{mask_name}": [0, 1, 2]}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        cv2.imwrite(str(tmp_path / name), np.array([pixels], np.uint8))
+    (tmp_path / "notes").mkdir()
+    marked, clean = read_dataset(tmp_path)
+    assert (marked.label, clean.label, read_mask(marked.mask).tolist()) == ("defect", "ok", [[0, 1, 1]])
+    marked.mask.rename(marked.mask.with_stem("c"))
+    with pytest.raises(InputError, match="does not match one picture"):
+        read_dataset(tmp_path)

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict, deque
 from types import SimpleNamespace
 
 import numpy as np
+from cuda.bindings import driver as genuine_driver
 from cuda.bindings import runtime as real
 
 Status = real.cudaError_t
@@ -53,6 +54,11 @@ class Simulator:
             return Status.cudaSuccess, handler(self, *arguments)
 
         return call
+
+    def driver(self):
+        """A thread's context is just its device's number here."""
+        assert genuine_driver.cuCtxGetCurrent and genuine_driver.cuCtxSetCurrent
+        return SimpleNamespace(cuCtxGetCurrent=lambda: (0, self.device), cuCtxSetCurrent=self._cudaSetDevice)
 
     def fail(self, name, status, after=0):
         self.failures[name] = self.calls[name] + after, getattr(Status, status)

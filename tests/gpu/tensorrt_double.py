@@ -36,7 +36,9 @@ class Engine(Double):
     def __init__(self, session, profiles, simulator):
         self._session, self._profiles, self._simulator = session, profiles, simulator
 
-    def create_execution_context(self):
+    device_memory_size_v2 = 4096
+
+    def create_execution_context(self, strategy):
         return Context(self._session, self._profiles, self._simulator)
 
 
@@ -51,6 +53,9 @@ class Context(Double):
     def set_optimization_profile_async(self, index, stream):
         self._batch = self._profiles[index][1]
         return True
+
+    def set_device_memory(self, address, size):
+        assert len(self._simulator.allocations[address][0]) >= size
 
     def set_input_shape(self, name, shape):
         return tuple(shape) == self.get_tensor_shape(name)

@@ -94,7 +94,51 @@ def test_a_blind_camera_is_one_span_and_no_defect(window_engine, level, cause):
     coil = strip(frames=3)
     coil[700:2100] = level
     events = run(window_engine, [coil])
-    assert (spans(events), len(events)) == ([(cause, 700, 2100)], 1)
+    assert (spans(events), len(events)) == ([(cause, 698, 2102)], 1)
+
+
+@pytest.mark.parametrize("rows", [40, 150, 400])
+def test_a_torn_edge_is_a_defect_and_hides_no_other(window_engine, rows):
+    coil = strip(margin_px=100)
+    coil[530 : 530 + rows, :260] = 6
+    cv2.circle(coil, (180, 1000), 10, 6, -1)
+    found = defects(run(window_engine, [coil]))
+    for row, column in ((535, 200), (1000, 180)):
+        assert any(e.top_px <= row < e.bottom_px and e.left_px <= column < e.right_px for e in found)
+
+
+def test_a_view_that_is_partly_lost_is_not_inspected(window_engine):
+    glaring, half_lit = strip(), strip(frames=5)
+    glaring[:, :900] = 255
+    half_lit[3072:, :500] //= 6
+    assert spans(run(window_engine, [glaring])) == [("saturated camera", 0, 2000)]
+    assert spans(run(window_engine, [half_lit])) == [("part of the strip is out of sight", 3072, 5000)]
+
+
+def test_flicker_leaves_no_row_unaccounted(window_engine):
+    coil = strip(frames=1)
+    coil[np.arange(1000) % 6 < 2] = 0
+    assert spans(run(window_engine, [coil])) == [("dark camera", 0, 1000)]
+
+
+def test_an_outage_holds_nothing_back(window_engine):
+    with Line(window_engine) as line:
+        events = line.push(strip([Mark("patch", 940, 400)], 1)) + [e for _ in range(9) for e in line.skip(1000)]
+    assert (len(defects(events)), spans(events)) == (1, [("dropped rows", 1000, 10_000)])
+
+
+def test_a_slanted_scratch_swallows_no_neighbour(window_engine):
+    coil = strip([Mark("patch", 200, 800)])
+    cv2.line(coil, (100, 100), (1000, 1000), 250, 5)
+    assert len(run(window_engine, [coil])) == 2
+
+
+def test_a_coarse_or_glitching_encoder_invents_no_gap(window_engine):
+    coil = strip(frames=1)
+    with Line(window_engine, 0.5) as line:
+        for row in range(1000):
+            assert not spans(line.push(coil[row], 0 if row == 500 else 100 + row // 20 / 100))
+        assert not spans(line.finish())
 
 
 def test_dropped_rows_are_a_span_and_later_defects_keep_their_place(window_engine):
@@ -214,5 +258,6 @@ def test_a_damaged_roll_is_told_from_chance():
     strays = list(itertools.starmap(at, rng.uniform(0, (200_000, 2000), (150, 2))))
     roll = [at(round(turn * 3770 / 32) * 32, 640) for turn in range(5, 20) if turn != 9]
     assert find_repeats(strays, 32) == []
+    assert find_repeats([at(row, 640) for row in rng.uniform(0, 200_000, 500)], 32) == []
     (repeat,) = find_repeats(strays + roll, 32)
     assert (repeat.marks, repeat.roll_diameter_mm) == (14, pytest.approx(600, abs=1))

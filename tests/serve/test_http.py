@@ -46,12 +46,14 @@ def test_the_verdicts_are_the_engines(server, client, engine, frames, binary):
     assert metric(server, "verdicts_total", model="line") == before + len(frames)
 
 
-def test_16_bit_frames_and_deadlines(client, engine, frames):
+def test_16_bit_frames_and_deadlines(server, client, engine, frames):
     codes, deep = engine.predict(frames).codes.tolist(), frames.astype(np.uint16)
     assert client.infer("line", tensor(deep << 8)).as_numpy("codes").tolist() == codes
     assert client.infer("line", tensor(deep << 4), parameters={"bit_depth": 12}).as_numpy("codes").tolist() == codes
+    before = metric(server, "verdicts_total", code="0")
     with pytest.raises(InferenceServerException, match="bit-depth"):
         client.infer("line", tensor(deep << 4))
+    assert metric(server, "verdicts_total", code="0") == before + len(frames)
     late = client.infer("line", tensor(frames[:1]), parameters={"deadline_ms": 0})
     assert (late.as_numpy("codes")[0], late.as_numpy("reasons")[0]) == (0, b"the deadline passed")
 
@@ -114,14 +116,20 @@ def test_a_token_is_asked_for_and_needed_beyond_loopback(tmp_path, cli, monkeypa
 
 def test_rows_go_in_and_events_come_out(server):
     first, second = coil_frames([Mark("patch", 1000, 300)], 2)
-    for frame, parameters in ((first, {"position_m": 7.0}), (second, {}), (first[:99], {"dropped_rows": 50})):
-        assert server.ask("/v2/models/strip/line/rows", *raw_request(frame[None], **parameters))[0] == 200
-    server.ask("/v2/models/strip/line/finish", "")
+    pushes = (first, {"position_m": 7.0}), (second, {}), (first[:99], {"dropped_rows": 50})
+    route = "/v2/models/strip/line/rows"
+    assert server.ask(route, *raw_request(first[None], dropped_rows=9, position_m=1e12))[0] == 400
+    answers = [server.ask(route, *raw_request(frame[None], **parameters)) for frame, parameters in pushes]
+    answers.append(server.ask("/v2/models/strip/line/finish", ""))
     defect, span = server.ask("/v2/models/strip/line/events")[1]["events"]
+    assert [event for _, answer in answers for event in answer["events"]] == [defect, span]
     assert (defect["label"], defect["along_m"]) == ("patch", pytest.approx(7.5, abs=0.024))
     assert server.ask("/v2/models/strip/line/events?after=1")[1] == {"events": [span], "last": 2, "missed": 0}
     assert metric(server, "line_events_total", kind="defect") == 1
     assert metric(server, "rows_not_inspected_total") == 50
+
+    assert server.ask(route, *raw_request(np.full((1, 30, 64), 9, np.uint16)))[0] == 400
+    assert server.ask("/v2/models/strip/line/finish", "")[1]["events"][0]["height_px"] == 30
 
 
 def test_reloading_by_signal_and_by_request(server, client, engine, frames):

@@ -20,6 +20,7 @@ def test_the_repository_fits_tritons_schema_and_gives_the_same_verdicts(trained,
         expected = engine.predict(frames := np.concatenate([frames, frames[:1] // 2]))
     for _ in range(2):
         assert cli("triton", "--engine", tmp_path / "line.rtd", "-o", tmp_path, "--frame-px", *frame_px).code == 0
+    assert "--force" in cli("triton", "--engine", "neu-fast", "-o", tmp_path, "--name", "line").err
     config = text_format.Parse((tmp_path / "line/config.pbtxt").read_text(), ModelConfig())
     onnx.checker.check_model(path := tmp_path / "line/2/model.onnx", full_check=True)
     session = onnxruntime.InferenceSession(path)

@@ -17,6 +17,8 @@ _CONVOLUTION_TYPES = {"Conv": "fp32", "FusedConv": "fp32", "NhwcFusedConv": "fp3
 def open_session(graph: bytes, threads: int, options: ort.SessionOptions | None = None) -> ort.InferenceSession:
     options = options or ort.SessionOptions()
     options.intra_op_num_threads = threads
+    # Left alone, each session's idle threads keep their cores busy long after the last frame.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
     options.log_severity_level = 4  # failures arrive as exceptions
     try:
         return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -101,6 +101,13 @@ def close_line(handle: int) -> None:
     _open.pop(handle, None)
 
 
+def close_all() -> None:
+    """At the host's exit, no thread of ours may be left inside a backend that is being torn down."""
+    while _open:
+        _, thing = _open.popitem()
+        (thing.line if isinstance(thing, _OpenLine) else thing).close()
+
+
 def _register(thing: Engine | _OpenLine) -> int:
     _open[handle := next(_numbers)] = thing
     return handle

@@ -7,12 +7,11 @@ from typer import Argument, Option
 
 from rtdefect.cli.options import BitDepth, Device, EngineOption, Force, Json, Output, Threads
 from rtdefect.cli.output import print_json, print_table, say
-from rtdefect.data.dataset import read_dataset
 from rtdefect.data.frames import Frame
 from rtdefect.data.pictures import expand_folders
-from rtdefect.data.regions import is_outlined, window_crops
 from rtdefect.errors import InputError
 from rtdefect.runtime.engine import load
+from rtdefect.runtime.examples import examples_in
 
 
 def enroll(
@@ -36,15 +35,7 @@ def enroll(
         if data and name is not None:
             examples[name] += expand_folders([data])
         elif data:
-            for sample in read_dataset(data, engine.classes.ok_class, allow_empty_classes=False):
-                if sample.split not in (None, "train"):
-                    continue
-                if not (engine.card.window and is_outlined(sample)):
-                    examples[sample.label].append(sample.path)
-                    continue
-                spec = engine.frame_spec
-                for label, crops in window_crops(sample, spec.trained_height_px, spec.bit_depth).items():
-                    examples[label] += crops
+            examples = examples_in(data, engine.card)
         enrolment = engine.enroll(examples, replace=replace, remove=remove or ())
         engine.save(output, force=force)
     codes = {row.name: row.code for row in engine.classes.rows}

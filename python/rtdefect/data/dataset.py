@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rtdefect.data.manifest import read_manifest
+from rtdefect.data.masks import read_masked
 from rtdefect.data.pictures import SUFFIXES, find_files, is_clutter, natural_key
 from rtdefect.data.samples import OK_CLASS, SPLIT_NAMES, Sample, clean_label
 from rtdefect.data.voc import read_voc
@@ -55,9 +56,8 @@ def _read_folder(folder: Path, ok_class: str, allow_empty_classes: bool) -> list
     annotations = find_files(folder, frozenset({".xml"}))
     if annotations and (boxed := read_voc(folder, annotations, ok_class)):
         return boxed
-    if by_name.keys() == {"images", "masks"}:
-        samples = _read_folder(by_name["images"], ok_class, allow_empty_classes)
-        return _with_masks(samples, by_name["images"], by_name["masks"])
+    if by_name.keys() >= {"images", "masks"}:
+        return read_masked(by_name["images"], by_name["masks"], ok_class)
     return _read_classes(subfolders, loose, allow_empty_classes)
 
 
@@ -79,8 +79,3 @@ def _label_in_name(picture: Path) -> str:
     if match is None:
         raise InputError(f"{picture} has no class in its name; name it like Cr_12.bmp, or use class folders")
     return clean_label(match[1])
-
-
-def _with_masks(samples: list[Sample], images: Path, masks: Path) -> list[Sample]:
-    by_stem = {mask.relative_to(masks).with_suffix(""): mask for mask in find_files(masks)}
-    return [replace(s, mask=by_stem.get(s.path.relative_to(images).with_suffix(""))) for s in samples]

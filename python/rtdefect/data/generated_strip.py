@@ -34,7 +34,7 @@ def write_frames(folder: Path, defective: int = 12, clean: int = 120, seed: int 
                 size = int(rng.integers(48, 112))
                 top, left = rng.integers(0, np.subtract(surface.shape, size))
                 layer[top : top + size, left : left + size] = defect_layer(name, size, rng)
-            for kind, pixels in (("images", surface + layer), ("masks", 255 * (abs(layer) > 15))):
+            for kind, pixels in (("images", surface + layer), ("masks", (abs(layer) > 15) * np.float32(255))):
                 _write(folder / kind / name / f"{name}_{index}.png", to_pixels(pixels))
     return folder
 

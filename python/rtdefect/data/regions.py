@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 
 from rtdefect.data.frames import to_grey
-from rtdefect.data.pictures import Pixels, read_picture
+from rtdefect.data.masks import read_mask
+from rtdefect.data.pictures import Pixels
 from rtdefect.data.samples import Sample
 from rtdefect.errors import InputError
 
@@ -21,14 +22,12 @@ def defect_masks(sample: Sample, shape: tuple[int, ...]) -> dict[str, Pixels]:
     for box in sample.boxes:
         masks.setdefault(box.label, np.zeros(shape, np.uint8))[box.top : box.bottom, box.left : box.right] = 1
     if sample.mask:
-        levels = read_picture(sample.mask)
-        levels = levels.max(2) if levels.ndim == 3 else levels
+        levels = masks[sample.label] = read_mask(sample.mask)
         if levels.shape != shape:
             raise InputError(
                 f"{sample.mask} is {levels.shape[1]}x{levels.shape[0]}, and its picture {shape[1]}x{shape[0]}; "
                 "save the mask at the picture's size"
             )
-        masks[sample.label] = (levels > levels.max() // 2).astype(np.uint8)  # as 0 and 1, 0 and 255, or blurred
     return {label: mask for label, mask in masks.items() if mask.any()}
 
 

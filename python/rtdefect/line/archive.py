@@ -100,8 +100,9 @@ def inspect_archive(
 
 
 def _key(job: Job, paths: list[Path]) -> str:
-    """Changes with the settings, and when a coil gains or loses a frame."""
-    files = [(path.name, path.stat().st_size if path.exists() else 0) for path in paths]
+    """Changes with the settings, and when a frame is added, removed or written again."""
+    statuses = ((path, path.stat()) for path in paths if path.exists())
+    files = [(str(path), status.st_size, status.st_mtime_ns) for path, status in statuses]
     return hashlib.sha256(repr((job.mm_per_px, job.bit_depth, files)).encode()).hexdigest()[:16]
 
 
@@ -153,6 +154,8 @@ def _on_cluster(
         names = {client.submit(_inspect, shared, paths, pure=False): name for name, paths in coils.items()}
         try:
             for future, document in distributed.as_completed(names, loop=client.loop, with_results=True):
+                if isinstance(document, CancelledError):  # as it is when the scheduler is lost
+                    raise document
                 yield names.pop(future), document
         except (distributed.KilledWorker, CancelledError) as error:
             raise UnavailableError(f"the cluster gave up ({error}); run again to resume") from error

@@ -10,6 +10,8 @@ from rtdefect.data.frames import scaled
 from rtdefect.data.pictures import Pixels
 from rtdefect.errors import InferenceError
 from rtdefect.line.events import Event
+from rtdefect.line.health import STRIP_WIDTH
+from rtdefect.line.merging import Piece
 from rtdefect.runtime.classes import ClassTable, Floats, Verdicts
 from rtdefect.runtime.result import NOT_FINITE
 from rtdefect.scanning.bands import Band
@@ -28,7 +30,7 @@ class Findings:
     top: int
     bottom: int
     width_px: int
-    events: list[Event] = field(default_factory=list)  # pieces of defects and spans, not yet merged
+    pieces: list[Piece] = field(default_factory=list)  # of defects and spans
     measures: dict[str, float] = field(default_factory=dict)  # for the drift alarms
 
 
@@ -37,16 +39,13 @@ def examine(band: Band, network: BlockNetwork, grid: Grid, table: ClassTable) ->
     spans = [span for cause, rows in reading.faults.items() for span in _spans(band, rows, cause)]
     if (surface := reading.surface) is None:
         return Findings(band.top, band.bottom, band.width_px, spans)
-    try:
-        verdicts, suspicion = judged(cell_outputs(network, surface, grid), surface, table)
-        if not verdicts["code"].all():
-            raise InferenceError(NOT_FINITE)
-    except InferenceError as error:
-        return unexamined(band, grid, INFERENCE_FAILED, str(error))
+    verdicts, suspicion = judged(cell_outputs(network, surface, grid), surface, table)
+    if not verdicts["code"].all():
+        raise InferenceError(NOT_FINITE)
     measures = {
         "brightness": surface.brightness,
         "focus": surface.focus,
-        "strip width": surface.right_px - surface.left_px,
+        STRIP_WIDTH: surface.right_px - surface.left_px,
         "unknown share": np.count_nonzero(verdicts["unknown"]) / verdicts.size,
     }
     defects = _defects(band, surface, grid, table, verdicts, suspicion) if suspicion.max() >= ALARM else ()
@@ -58,17 +57,17 @@ def unexamined(band: Band, grid: Grid, cause: str, detail: str = "") -> Findings
     return Findings(band.top, band.bottom, band.width_px, spans)
 
 
-def _spans(band: Band, rows: Flags, cause: str, detail: str = "") -> list[Event]:
+def _spans(band: Band, rows: Flags, cause: str, detail: str = "") -> list[Piece]:
     runs = np.flatnonzero(np.diff(rows, prepend=False, append=False)).reshape(-1, 2).tolist()
     return [
-        Event("not_inspected", cause, band.top + start, 0, end - start, band.width_px, detail=detail)
+        Piece.whole(Event("not_inspected", cause, band.top + start, 0, end - start, band.width_px, detail=detail))
         for start, end in runs
     ]
 
 
 def _defects(
     band: Band, surface: Surface, grid: Grid, table: ClassTable, verdicts: Verdicts, suspicion: Floats
-) -> Iterator[Event]:
+) -> Iterator[Piece]:
     """One for each patch of cells that alarm, named by its strongest cell."""
     down, across = (stride * grid.shrink for stride in grid.stride)
     halo = grid.lead[0] * grid.shrink
@@ -76,21 +75,25 @@ def _defects(
     _, patches, boxes, _ = cv2.connectedComponentsWithStats((suspicion >= ALARM).view(np.uint8))
     for patch, (column, row, columns, rows, _) in enumerate(boxes[1:].tolist(), 1):
         cells = np.s_[row : row + rows, column : column + columns]
-        verdict = verdicts[cells].ravel()[np.where(patches[cells] == patch, suspicion[cells], 0).argmax()]
+        is_own = patches[cells] == patch
+        verdict = verdicts[cells].ravel()[(suspicion[cells] * is_own).argmax()]
         top, left = (surface.first_row + row) * down, (surface.first_column + column) * across
+        steps = np.arange(rows), is_own.argmax(1), np.arange(rows) + 1, columns - is_own[:, ::-1].argmax(1)
+        outline = np.stack(steps, 1) * ((down, across) * 2) + (band.top + top, left) * 2
         top, bottom = max(top, int(present[0])), min(top + rows * down, int(present[-1]) + 1)
         left, right = max(left, surface.left_px), min(left + columns * across, surface.right_px, band.width_px)
         seen = band.pixels[top : bottom + 2 * halo, max(left - halo, 0) : min(right + halo, band.width_px)]
         code = int(verdict["code"])
-        yield Event(
+        event = Event(
             "defect",
             table.labels_by_code[code],
             *(band.top + top, left, bottom - top, right - left),
             code=code,
-            score=float(suspicion[cells].max() - ALARM),
+            score=float((suspicion[cells] * is_own).max() - ALARM),
             unknown=bool(verdict["unknown"]),
             thumbnail=_thumbnail(seen[band.present[top : bottom + 2 * halo]]),
         )
+        yield Piece(event, outline)
 
 
 def _thumbnail(pixels: Pixels) -> Pixels:

@@ -13,8 +13,8 @@ from rtdefect.data.frames import Frame, to_grey
 from rtdefect.errors import InputError
 from rtdefect.line.events import MAX_EVENT_ROWS, Event
 from rtdefect.line.findings import OVERLOAD, Findings, unexamined
-from rtdefect.line.health import Health
-from rtdefect.line.merging import Merger
+from rtdefect.line.health import PARTLY_SEEN, Health
+from rtdefect.line.merging import Merger, Piece
 from rtdefect.line.odometer import Odometer
 from rtdefect.line.workers import Workers
 from rtdefect.runtime.engine import Engine
@@ -35,6 +35,13 @@ def check_scale(mm_per_px: float | None) -> None:
         raise InputError(f"--mm-per-px must be 0.0001 to 1000, not {mm_per_px}")
 
 
+def check_rows(width_px: int, position_m: float | None) -> None:
+    if width_px > MAX_WIDTH_PX:
+        raise InputError(f"the rows are {width_px} px wide, over the limit of {MAX_WIDTH_PX}")
+    if position_m is not None and not abs(position_m) < 1e9:
+        raise InputError(f"the encoder's position is {position_m}; give it in metres")
+
+
 class Line:
     """Inspects one camera's coils, one after another, in constant memory.
 
@@ -53,30 +60,28 @@ class Line:
         self._placement = Placement.of(threads or engine.placement.threads, engine.placement.device)
         self._lock = threading.Lock()
         self._workers = Workers(engine.opened, self._placement, live)
+        self._health = Health(self._workers.card.window)
         self._is_closed = False
         self._start_coil()
 
     @property
     def faults(self) -> frozenset[str]:
         """The alarms that stand now, and the causes of the spans that are still growing."""
-        return self._health.active | {event.label for event in self._merger.open if event.kind == "not_inspected"}
+        return self._health.active | self._merger.open_causes
 
     def push(self, rows: Frame, position_m: float | None = None) -> list[Event]:
         """One row, or any number. `position_m` is the encoder's reading at the first of them."""
         if isinstance(rows, np.ndarray) and rows.ndim == 1:
             rows = rows[None]
         grey = to_grey(rows, self._engine.frame_spec.bit_depth)
-        if grey.shape[1] > MAX_WIDTH_PX:
-            raise InputError(f"the rows are {grey.shape[1]} px wide, over the limit of {MAX_WIDTH_PX}")
-        if position_m is not None and not abs(position_m) < 1e9:
-            raise InputError(f"the encoder's position is {position_m}; give it in metres")
+        check_rows(grey.shape[1], position_m)
         with self._lock:
             self._prepare()
             bander = self._bander_for(grey.shape[1])
             if position_m is not None:
                 self._follow_encoder(position_m)
-            self._start(bander.push(grey))
             self.rows += len(grey)
+            self._start(bander.push(grey))
             return self._collect()
 
     def skip(self, row_count: int, cause: str = DROPPED, detail: str = "") -> list[Event]:
@@ -90,6 +95,7 @@ class Line:
 
     def poll(self) -> list[Event]:
         with self._lock:
+            self._check_open()
             return self._collect()
 
     def finish(self) -> list[Event]:
@@ -121,7 +127,7 @@ class Line:
         self._running = 0
         self._ready: list[Event] = []
         self._merger = Merger((grid.stride[0] * grid.shrink, grid.stride[1] * grid.shrink))
-        self._health = Health(self._workers.card.window)
+        self._judged_width_px = 0
         self._odometer = Odometer(self.mm_per_px)
         self._is_reversing = False
 
@@ -134,6 +140,7 @@ class Line:
         if not self.rows and self._workers.opened is not self._engine.opened:
             retired, self._workers = self._workers, Workers(self._engine.opened, self._placement, self._live)
             retired.close()
+            self._health = Health(self._workers.card.window)
             self._start_coil()
 
     def _bander_for(self, width_px: int) -> Bander:
@@ -158,6 +165,8 @@ class Line:
         self._pending.append(Event("not_inspected", cause, self.rows, 0, count, self._width_px, detail=detail))
         self._start(self._bander.skip(count) if self._bander else ())
         self.rows += count
+        done = self._bander.top if self._bander else self.rows
+        self._pending.append(Findings(done, done, self._width_px))  # or a long outage would hold every event back
 
     def _alarm(self, subject: str, detail: str) -> None:
         self._pending.append(Event("alarm", subject, self.rows, 0, 0, self._width_px, detail=detail))
@@ -195,11 +204,17 @@ class Line:
             elif item.kind == "alarm":
                 self._ready.append(self._placed(item))
             else:
-                self._merger.add(item)
+                self._merger.add(Piece.whole(item))
 
     def _take(self, findings: Findings) -> None:
-        for piece in findings.events:
+        for piece in findings.pieces:
             self._merger.add(piece)
+        if findings.width_px != self._judged_width_px:
+            self._judged_width_px = findings.width_px
+            self._health.forget_width()
+        if findings.measures and self._health.is_narrow(findings.measures):
+            rows = min(findings.bottom, self.rows) - findings.top
+            self._merger.add(Piece.whole(Event("not_inspected", PARTLY_SEEN, findings.top, 0, rows, findings.width_px)))
         raised = self._health.update(findings.measures) if findings.measures else {}
         place = findings.top, 0, 0, findings.width_px
         alarms = [Event("alarm", subject, *place, detail=detail) for subject, detail in raised.items()]

@@ -1,9 +1,10 @@
 """From rows to metres, by the encoder where there is one, and by the scale where there is not."""
 
+import math
 from bisect import bisect_right
 
-_JITTER_ROWS = 16
-_JITTER_SHARE = 0.25  # of the rows since the last reading
+_JITTER_ROWS = 32
+_JITTER_SHARE = 0.05  # of the rows since the last reading
 
 
 class Odometer:
@@ -11,6 +12,7 @@ class Odometer:
         self._m_per_row = None if mm_per_px is None else mm_per_px / 1e3
         self._rows: list[int] = []
         self._positions_m: list[float] = []
+        self._furthest_m = -math.inf  # so that the return from a glitch is not taken for a jump
 
     def ran_back_m(self, position_m: float) -> float:
         return max(self._positions_m[-1] - position_m, 0) if self._rows else 0
@@ -20,10 +22,13 @@ class Odometer:
         if not self._rows or self._m_per_row is None:
             return 0
         delivered = row - self._rows[-1]
-        missing = round((position_m - self._positions_m[-1]) / self._m_per_row) - delivered
+        missing = round((position_m - self._furthest_m) / self._m_per_row) - delivered
         return missing if missing > max(_JITTER_ROWS, _JITTER_SHARE * delivered) else 0
 
     def mark(self, row: int, position_m: float) -> None:
+        if self._rows and self._positions_m[-1] == position_m:
+            return  # a coarse encoder holds its reading over many rows
+        self._furthest_m = max(self._furthest_m, position_m)
         if self._rows and self._rows[-1] == row:
             del self._rows[-1], self._positions_m[-1]
         self._rows.append(row)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rtdefect.line.events import Event
 
 _MIN_MARKS = 4
-_MIN_SHARE = 0.5  # of the lane's defects, between the first mark and the last
+_MAX_CHANCE = 0.05
 _MAX_MISSED_TURNS = 2
 _SLIP = 0.01  # of a turn
 _MAX_STARTS = 50
@@ -37,7 +37,7 @@ def find_repeats(defects: Sequence[Event], cell_px: int) -> list[Repeat]:
         members = np.flatnonzero(is_free & (abs(columns - lane) <= cell_px))
         members = members[np.argsort(rows[members])]
         chain, turns = _longest_chain(rows[members], cell_px)
-        if len(chain) >= max(_MIN_MARKS, _MIN_SHARE * len(members) if len(chain) < 2 * _MIN_MARKS else 0):
+        if len(chain) >= _MIN_MARKS and _is_beyond_chance(chain, rows[members], turns, cell_px):
             marks = members[chain].tolist()
             is_free[marks] = False
             first, last = defects[marks[0]], defects[marks[-1]]
@@ -47,6 +47,15 @@ def find_repeats(defects: Sequence[Event], cell_px: int) -> list[Repeat]:
             column_px = float(columns[marks].mean())
             repeats.append(Repeat(len(marks), period_px, column_px, period_m, diameter_mm, first.across_mm, marks))
     return repeats
+
+
+def _is_beyond_chance(chain: list[int], rows: NDArray[np.float64], turns: int, cell_px: int) -> bool:
+    """Any two marks set a period. In a crowded lane, chance soon supplies the others."""
+    tolerance = cell_px + _SLIP * (rows[chain[-1]] - rows[chain[0]]) / turns
+    hit = min(2 * tolerance * len(rows) / np.ptp(rows), 1)
+    tries = 3 * (len(rows) - _MIN_MARKS) + 1
+    missed = turns + 1 - len(chain)
+    return math.log(tries) + missed * math.log(turns) + (len(chain) - 2) * math.log(hit) < math.log(_MAX_CHANCE)
 
 
 def _longest_chain(rows: NDArray[np.float64], cell_px: int) -> tuple[list[int], int]:
@@ -66,7 +75,7 @@ def _follow(rows: NDArray[np.float64], chain: list[int], cell_px: int) -> tuple[
     turns, ahead = 1, 1
     while ahead <= _MAX_MISSED_TURNS + 1:
         period = (rows[chain[-1]] - rows[chain[0]]) / turns
-        expected, tolerance = rows[chain[-1]] + ahead * period, cell_px + _SLIP * period
+        expected, tolerance = rows[chain[-1]] + ahead * period, cell_px * (1 + 1 / turns) + _SLIP * period
         found = int(np.searchsorted(rows, expected - tolerance))
         if found < len(rows) and rows[found] <= expected + tolerance:
             chain.append(found)

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 
 from rtdefect.errors import InputError
-from rtdefect.line.findings import Findings, examine
+from rtdefect.line.findings import INFERENCE_FAILED, Findings, examine, unexamined
 from rtdefect.runtime.pipeline import Pipeline
 from rtdefect.runtime.startup import Placement, choose_program, open_pipeline
 from rtdefect.runtime.storage import Opened
@@ -47,7 +47,7 @@ class Workers:
 
     def close(self) -> None:
         if self._pool:
-            self._pool.shutdown()
+            self._pool.shutdown(cancel_futures=True)
         while not self._idle.empty():
             self._idle.get().close()
 
@@ -55,5 +55,7 @@ class Workers:
         pipeline = self._idle.get()
         try:
             return examine(band, pipeline.outputs, self.grid, self.card.classes)
+        except Exception as error:  # whatever it was, these rows must be answered for
+            return unexamined(band, self.grid, INFERENCE_FAILED, str(error) or type(error).__name__)
         finally:
             self._idle.put(pipeline)

@@ -19,6 +19,11 @@ def runtime() -> Any:
     return runtime
 
 
+@cache
+def driver() -> Any:
+    return import_module("cuda.bindings.driver")
+
+
 def why_no_kernels() -> str | None:
     if find_spec("rtdefect.ops._cuda") is None:
         return "rtdefect was installed without its CUDA kernels; reinstall it with nvcc on the PATH"
@@ -48,8 +53,8 @@ def why_no_gpu() -> str | None:
         return f"cuda-python is not installed: {install_command('cuda')}"
     try:
         return None if call("cudaGetDeviceCount") else "no NVIDIA GPU was found"
-    except (InferenceError, RuntimeError) as error:  # the bindings raise RuntimeError for a missing library
-        return f"no NVIDIA GPU with a working driver was found ({error})"
+    except (InferenceError, ImportError, RuntimeError) as error:  # the last is for a missing library
+        return f"no NVIDIA GPU with a working driver was found ({error}); a CUDA 12 driver needs cuda-python<13"
 
 
 def check_device(device: int) -> None:
@@ -62,14 +67,16 @@ def check_device(device: int) -> None:
 
 @contextmanager
 def on_device(device: int) -> Iterator[None]:
-    """Works in the GPU's primary context, which torch, CuPy and PyCUDA share, and restores the thread's own."""
-    previous = call("cudaGetDevice")
+    """Works in the GPU's primary context, which torch, CuPy and PyCUDA share, and restores the thread's own.
+
+    Going back by device number would make a context on GPU 0 for a thread that never had one.
+    """
+    _, previous = driver().cuCtxGetCurrent()
     call("cudaSetDevice", device)
     try:
         yield
     finally:
-        if previous != device:
-            call("cudaSetDevice", previous)
+        driver().cuCtxSetCurrent(previous)
 
 
 def architecture(device: int) -> str:

@@ -45,6 +45,8 @@ def log_distance(queries: Any, means: Any) -> Any:
     _check_widths(q, m)
     if q.dtype != m.dtype:
         raise InputError(f"queries are {q.dtype} and means are {m.dtype}; on a GPU, pass one type")
+    if m.stream != q.stream:  # from two libraries
+        cuda.call("cudaStreamSynchronize", m.stream)
     result = q.empty((q.shape[0], m.shape[0]), np.float32)
     if all(result.shape):
         cuda.kernels().log_distance(

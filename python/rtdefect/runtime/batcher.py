@@ -14,6 +14,7 @@ import numpy as np
 
 from rtdefect.data.frames import Frame
 from rtdefect.errors import InputError, RtdefectError
+from rtdefect.ops.device_arrays import is_device_array
 from rtdefect.runtime.classes import ClassTable, Verdicts
 from rtdefect.runtime.result import Verdict, not_inspected, verdict_list
 
@@ -65,6 +66,8 @@ class Batcher:
         with self._lock:
             if self._is_closed:
                 refusal = CLOSED
+            elif not size and is_device_array(frame):
+                refusal = "a frame on a GPU cannot be copied into the queue; pass it to predict"
             elif self._queue and (len(self._queue) >= self._max_queue or self._bytes + size > MAX_QUEUE_BYTES):
                 refusal = QUEUE_FULL
             else:
@@ -121,16 +124,13 @@ class Batcher:
     def _judge(self, frames: list[Frame]) -> list[Verdict]:
         """If a batch fails, each frame runs alone, so that a bad one costs the others nothing."""
         try:
-            verdicts = verdict_list(*self._decide(frames)) if frames else []
-            if len(verdicts) != len(frames):
-                raise InputError("it holds several frames; submit them one by one")
+            return verdict_list(*self._decide(frames)) if frames else []
         except Exception as error:  # whatever it was, the frames must be answered
             if len(frames) > 1:
                 return [verdict for frame in frames for verdict in self._judge([frame])]
             if not isinstance(error, RtdefectError):
                 log.exception("a frame could not be inspected")
             return [not_inspected(str(error) or type(error).__name__)]
-        return verdicts
 
 
 def _length(frame: object) -> int:

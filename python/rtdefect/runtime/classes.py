@@ -1,6 +1,7 @@
 """The class table: all that stands between an embedding and a verdict."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -130,13 +131,13 @@ def distances_between(points: Floats, means: Floats) -> NDArray[np.float64]:
     return np.sqrt(np.maximum((a * a).sum(1)[:, None] - 2 * a @ b.T + (b * b).sum(1), 0))
 
 
-def check_codes_kept(old: ClassTable, new: ClassTable, action: str) -> None:
+def check_codes_kept(old: Mapping[int, str], new: ClassTable, action: str) -> None:
     """Refuses a table under which a PLC, programmed for `old`, would misread a code or wait for it in vain."""
+    labels = new.labels_by_code
     changes = [
-        f"code {row.code} ({row.name}) would "
-        + (f"mean {new.labels_by_code[row.code]}" if row.code in new.labels_by_code else "be dropped")
-        for row in old.rows
-        if new.labels_by_code.get(row.code) != row.name
+        f"code {code} ({name}) would " + (f"mean {labels[code]}" if code in labels else "be dropped")
+        for code, name in old.items()
+        if labels.get(code) != name
     ]
     if changes:
         raise InputError(

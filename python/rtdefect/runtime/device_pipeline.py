@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtdefect.data.frames import Frame, FrameSpec
+from rtdefect.errors import InferenceError
 from rtdefect.ops import cuda
 from rtdefect.ops._cpu import VERDICT
 from rtdefect.ops.cuda import call
@@ -93,10 +95,12 @@ class DevicePipeline:
             call("cudaStreamSynchronize", self._stream)
 
     def close(self) -> None:
-        self._drain()
-        self._launches.clear()
-        self._table_resources.close()
-        self._resources.close()
+        # After a fault, even choosing the device fails; what is left then goes with the process.
+        with suppress(InferenceError), cuda.on_device(self._resources.device):
+            self._drain()
+            self._launches.clear()
+            self._table_resources.close()
+            self._resources.close()
 
     def _allocate(self, shapes: Mapping[str, tuple[int, ...]], spec: FrameSpec) -> None:
         """Once, for the largest batch; the smaller ones use the start of each buffer."""
@@ -122,18 +126,20 @@ class DevicePipeline:
 
     def _upload_table(self, table: ClassTable) -> None:
         """The kernel finds the table through a pointer that it reads when it runs, so no graph changes."""
-        self._table = None
-        self._table_resources.close()
         with cuda.on_device(self._resources.device):
-            addresses = []
-            for values in (table.means, table.thresholds, table.codes):
-                addresses.append(self._table_resources.buffer(values.nbytes))
-                self._resources.upload(addresses[-1], values, self._stream)
-            packed = cuda.kernels().pack_classes(
-                *addresses, *table.means.shape, table.ok_index, table.metric == "log", table.temperature
-            )
-            self._resources.upload(self._classes, np.frombuffer(packed, np.uint8), self._stream)
-        self._table = table
+            spare = DeviceResources(self._resources.device)  # the old table stays valid until the switch
+            try:
+                addresses = []
+                for values in (table.means, table.thresholds, table.codes):
+                    addresses.append(spare.buffer(values.nbytes))
+                    spare.upload(addresses[-1], values, self._stream)
+                packed = cuda.kernels().pack_classes(
+                    *addresses, *table.means.shape, table.ok_index, table.metric == "log", table.temperature
+                )
+                spare.upload(self._classes, np.frombuffer(packed, np.uint8), self._stream)
+                self._table, self._table_resources, spare = table, spare, self._table_resources
+            finally:
+                spare.close()
 
     def _run(self, frames: Sequence[Frame], pinned: NDArray[Any], fetch_from: int | None = None) -> NDArray[Any]:
         """Results arrive in `pinned`: by the graph itself, or by a copy from `fetch_from`."""

@@ -91,7 +91,7 @@ class Engine:
         with self._editing:
             opened = with_bit_depth(open_engine(self.opened.path if source is None else source), self._bit_depth)
             if not force:
-                check_codes_kept(self.classes, opened.content.card.classes, f"swapping to {opened.path}")
+                check_codes_kept(self.classes.labels_by_code, opened.content.card.classes, f"swapping to {opened.path}")
             program = choose_program(opened)
             spare = start(program, opened.content.card, self.placement, opened.path)
             try:

@@ -88,7 +88,7 @@ def upper_quantile(values: NDArray[np.float64], rate: float) -> float:
     if rank >= 1:
         return float(np.interp(rank - 1, np.arange(len(values)), descending))
     tail = descending[: max(len(values) // 5, 3)]
-    tail_scale = (tail[:-1] - tail[-1]).mean() if len(tail) > 2 else tail[0] / 4
+    tail_scale = (tail[:-1] - tail[-1]).mean() if len(tail) > 2 else abs(tail[0]) / 4
     return float(descending[0] - tail_scale * math.log(rank))
 
 

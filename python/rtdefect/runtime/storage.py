@@ -84,7 +84,7 @@ def check_overwrite(path: Path, classes: ClassTable, force: bool, expected_id: s
             f"{path} was changed by another writer after it was read, and is left as it is; "
             "repeat your change on the new file, or overwrite it with --force (force=True)"
         )
-    check_codes_kept(old.content.card.classes, classes, f"overwriting {path}")
+    check_codes_kept(old.content.card.classes.labels_by_code, classes, f"overwriting {path}")
 
 
 def save_engine(engine: EngineFile, path: Path, force: bool = False, expected_id: str | None = None) -> str:

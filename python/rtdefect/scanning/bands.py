@@ -24,7 +24,7 @@ class Band:
 class Bander:
     def __init__(self, grid: Grid, width_px: int, first_row: int = 0) -> None:
         self.width_px = width_px
-        self._top = first_row
+        self.top = first_row  # of the band that is being filled
         self._lead = self._filled = grid.lead[0] * grid.shrink
         self._step = grid.band_cells * grid.stride[0] * grid.shrink
         self._shape = grid.extent(grid.band_cells, 1)[0] * grid.shrink, width_px + -width_px % grid.shrink
@@ -42,7 +42,7 @@ class Bander:
     def skip(self, count: int) -> Iterator[Band]:
         while count:
             if not self._present.any():  # whole bands of nothing take no time
-                self._top, count = self._top + count - count % self._step, count % self._step
+                self.top, count = self.top + count - count % self._step, count % self._step
             passed = min(count, self._shape[0] - self._filled)
             count -= passed
             yield from self._advance(passed)
@@ -54,8 +54,8 @@ class Bander:
         self._filled += count
         if self._filled < self._shape[0]:
             return
-        band = Band(self._top, self._top + self._step, self.width_px, self._pixels, self._present)
-        self._top, self._filled = band.bottom, self._filled - self._step
+        band = Band(self.top, self.top + self._step, self.width_px, self._pixels, self._present)
+        self.top, self._filled = band.bottom, self._filled - self._step
         self._pixels, self._present = np.empty_like(band.pixels), np.zeros_like(band.present)
         self._pixels[: self._filled] = band.pixels[self._step :]
         self._present[: self._filled] = band.present[self._step :]

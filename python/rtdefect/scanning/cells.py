@@ -19,7 +19,7 @@ from rtdefect.scanning.surface import Surface, read_band
 BlockNetwork = Callable[[Sequence[Pixels]], Floats]  # a row per block: its cells' outputs, one after another
 
 ALARM = 1.0
-_MAX_UNSEEN_SHARE = 0.25
+MAX_UNSEEN_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +58,11 @@ def scan_frame(network: BlockNetwork, grey: Pixels, grid: Grid, name: object) ->
     unseen_rows, is_seen = 0, False
     for band in frame_bands(grey, grid):
         reading = read_band(band, grid)
-        unseen_rows += sum(int(rows.sum()) for rows in reading.faults.values())
+        unseen_rows += reading.unseen_rows
         if reading.surface:
             is_seen = True
             yield Cells(band, reading.surface, cell_outputs(network, reading.surface, grid))
-    if unseen_rows > _MAX_UNSEEN_SHARE * len(grey) or not is_seen:
+    if unseen_rows > MAX_UNSEEN_SHARE * len(grey) or not is_seen:
         raise InputError(f"{name} was not inspected: {unseen_rows} rows are dark or saturated; check the light")
 
 

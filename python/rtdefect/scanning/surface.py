@@ -21,7 +21,9 @@ SATURATED_LEVEL = 252
 _SAMPLE_STEP = 16
 _BACKGROUND_LEVEL = 40  # and under a third of the strip's own
 _EDGE_BLUR_PX = 3
-_MIN_STRIP_PX = 8
+_MAX_WANDER_PX = 12  # within a band; anything deeper is a tear in the edge
+_MIN_STRIP_SHARE = 0.25  # of the view
+_MIN_RUN_PX = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,10 @@ class Reading:
     surface: Surface | None
     faults: dict[str, Flags]  # by reason, over the camera rows that the band answers for
 
+    @property
+    def unseen_rows(self) -> int:
+        return sum(int(rows.sum()) for rows in self.faults.values())
+
 
 def read_band(band: Band, grid: Grid) -> Reading:
     small, present = _shrunk(band, grid.shrink)
@@ -52,15 +58,17 @@ def read_band(band: Band, grid: Grid) -> Reading:
     is_lit = (samples > DARK_LEVEL) & (samples < SATURATED_LEVEL)
     usable = present & (is_lit.mean(1, np.float32) > 0.03)  # the strip may fill little of the view
     left, right = _edges(small, usable)
-    usable &= is_lit[:, left // step : -(-right // step)].mean(1, np.float32) > 0.25
+    usable &= is_lit[:, left // step : -(-right // step)].mean(1, np.float32) > _MIN_STRIP_SHARE
 
     faults = {}
     if (bad := present & ~usable).any():
-        is_dark = samples[:, left // step : -(-right // step)].mean(1) < 128
+        is_dark = bad & (samples[:, left // step : -(-right // step)].mean(1) < 128)
+        # The rows beside them may be half lit, which would look like a defect.
+        bad, is_dark = (np.convolve(rows, [True] * 3, "same") for rows in (bad, is_dark))
         own = slice(grid.lead[0] * grid.shrink, grid.lead[0] * grid.shrink + band.bottom - band.top)
-        reasons = {DARK: bad & is_dark, SATURATED: bad & ~is_dark}
+        reasons = {DARK: is_dark, SATURATED: bad & ~is_dark}
         faults = {reason: (rows.repeat(grid.shrink) & band.present)[own] for reason, rows in reasons.items()}
-        usable &= ~np.convolve(bad, [True] * 3, "same")  # a shrunk row may hold some of each
+        usable &= ~bad
     return Reading(_surface(small, usable, left, right, grid), faults)
 
 
@@ -86,15 +94,18 @@ def _edges(small: Pixels, usable: Flags) -> tuple[int, int]:
     level = float(np.percentile(lit, 90)) if len(lit) else 0
     shares = ((samples < min(level / 3, _BACKGROUND_LEVEL)) | (samples >= SATURATED_LEVEL)).mean(0)
     left, right = _background_px(shares), width - _background_px(shares[::-1])
-    return (left, right) if right - left >= _MIN_STRIP_PX else (0, width)
+    return (left, right) if right - left >= max(_MIN_STRIP_SHARE * width, 1) else (0, width)
 
 
 def _background_px(shares: NDArray[Any]) -> int:
     """An edge that wanders within the band is taken at its innermost."""
     if shares[0] < 0.9:
         return 0
-    is_strip = np.convolve(shares < 0.15, np.ones(_MIN_STRIP_PX), "valid") == _MIN_STRIP_PX
-    return int(is_strip.argmax()) + _EDGE_BLUR_PX if is_strip.any() else 0
+    outermost, innermost = (
+        int((np.convolve(shares < share, np.ones(_MIN_RUN_PX), "valid") == _MIN_RUN_PX).argmax())
+        for share in (0.9, 0.15)
+    )
+    return outermost and min(max(innermost, outermost), outermost + _MAX_WANDER_PX) + _EDGE_BLUR_PX
 
 
 def _surface(small: Pixels, usable: Flags, left: int, right: int, grid: Grid) -> Surface | None:

@@ -3,10 +3,10 @@
 import asyncio
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import prometheus_client
@@ -20,11 +20,15 @@ from rtdefect.data.frames import check_bit_depth, to_grey
 from rtdefect.data.pictures import Pixels, RawPixels
 from rtdefect.errors import InputError, RtdefectError
 from rtdefect.line import Event, Line
+from rtdefect.line.coil import UNREADABLE
+from rtdefect.line.inspector import check_rows
 from rtdefect.runtime.card import INPUT
 from rtdefect.serve import protocol
 from rtdefect.serve.gate import Bodies
 from rtdefect.serve.metrics import Metrics
 from rtdefect.serve.station import Station
+
+T = TypeVar("T")
 
 _EVENTS_PER_PAGE = 1000
 _INLINE_BYTES = 4 << 20  # a larger request is unpacked on a thread, so that the PLC is not kept waiting
@@ -88,9 +92,14 @@ class _Api:
         station = self._station(request)
         async with self._bodies.read(request) as body:
             started_s = time.perf_counter()
-            inference, frames = await _unpack(request, body, station)
-            if frames and not station.engine.card.window:
-                station.engine.frame_spec.check_size(frames[0].shape, frames[0])
+            inference, pixels = await _decode(request, body)
+            try:
+                frames = await _grey(pixels, inference, station)
+                if frames and not station.engine.card.window:
+                    station.engine.frame_spec.check_size(frames[0].shape, frames[0])
+            except InputError as error:
+                station.refuse(len(pixels), str(error))
+                raise
             verdicts = await station.infer(frames, inference.parameters.deadline_ms)
         header, binary = protocol.encode_response(station.name, inference, verdicts)
         self._metrics.request_seconds.labels(station.name).observe(time.perf_counter() - started_s)
@@ -101,19 +110,30 @@ class _Api:
     async def push_rows(self, request: Request) -> Response:
         station = self._station(request)
         async with self._bodies.read(request) as body:
-            inference, frames = await _unpack(request, body, station)
-            parameters = inference.parameters
+            inference, pixels = await _decode(request, body)
+            parameters, refusal = inference.parameters, None
+            check_rows(pixels.shape[2], parameters.position_m)
+            try:
+                frames = await _grey(pixels, inference, station)
+            except InputError as error:  # such as a 16-bit camera that has gone dark: its rows did pass
+                frames, refusal = [], error
 
             def push(line: Line) -> list[Event]:
                 events = line.skip(parameters.dropped_rows) if parameters.dropped_rows else []
                 for index, rows in enumerate(frames):
                     events += line.push(rows, None if index else parameters.position_m)
+                if refusal and len(pixels):
+                    events += line.skip(len(pixels) * pixels.shape[1], UNREADABLE)
                 return events
 
-            return await _drive(station, push)
+            await station.drive_line(push)
+        if refusal:
+            raise refusal
+        return _unanswered(station)
 
     async def finish_coil(self, request: Request) -> Response:
-        return await _drive(self._station(request), Line.finish)
+        await (station := self._station(request)).drive_line(Line.finish)
+        return _unanswered(station)
 
     async def list_events(self, request: Request) -> Response:
         after = request.query_params.get("after", "0")
@@ -173,24 +193,24 @@ def _readiness(is_ready: bool) -> Response:
     return Response(status_code=200 if is_ready else 400)
 
 
-async def _unpack(request: Request, body: bytearray, station: Station) -> tuple[protocol.Inference, list[Pixels]]:
-    def unpack() -> tuple[protocol.Inference, list[Pixels]]:
-        inference, pixels = protocol.decode_request(body, request.headers.get(protocol.HEADER_LENGTH))
-        return inference, _grey(pixels, inference.parameters.bit_depth or station.engine.frame_spec.bit_depth)
-
-    return unpack() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(unpack)
+async def _decode(request: Request, body: bytearray) -> tuple[protocol.Inference, RawPixels]:
+    return await _run(len(body), lambda: protocol.decode_request(body, request.headers.get(protocol.HEADER_LENGTH)))
 
 
-def _grey(frames: RawPixels, bit_depth: int | None) -> list[Pixels]:
-    check_bit_depth(bit_depth)
-    return [to_grey(frame, bit_depth, index) for index, frame in enumerate(frames)]
+async def _grey(frames: RawPixels, inference: protocol.Inference, station: Station) -> list[Pixels]:
+    check_bit_depth(depth := inference.parameters.bit_depth or station.engine.frame_spec.bit_depth)
+    return await _run(frames.nbytes, lambda: [to_grey(frame, depth, index) for index, frame in enumerate(frames)])
 
 
-async def _drive(station: Station, action: Any) -> Response:
-    """Answers with the events that the action completed."""
-    before = station.event_counts.total()
-    await station.drive_line(action)
-    return _json(_events(station, before))
+async def _run(size_bytes: int, work: Callable[[], T]) -> T:
+    return work() if size_bytes <= _INLINE_BYTES else await asyncio.to_thread(work)
+
+
+def _unanswered(station: Station) -> Response:
+    """Each event goes back with one such answer, even if it was completed between two requests."""
+    document = _events(station, station.events_answered)
+    station.events_answered += document["missed"] + len(document["events"])
+    return _json(document)
 
 
 def _events(station: Station, after: int) -> dict[str, Any]:

@@ -63,6 +63,8 @@ class Bodies:
     async def read(self, request: Request) -> AsyncIterator[bytearray]:
         if request.headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "compressed requests are not taken; send the pixels as they are")
+        if "upgrade" in request.headers:  # the parser drops the body of such a request
+            raise HTTPException(400, "the Upgrade header is not taken; set the client to plain HTTP/1.1")
         self._check(int(request.headers.get("content-length", 0)), 0)
         body = bytearray()
         try:
@@ -106,6 +108,8 @@ class WatchedConnection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
+        if self.cycle and self.cycle.response_complete and not self._alarm:  # the body of a request already refused
+            self.timeout_keep_alive_task = self.loop.call_later(STALL_S, self.timeout_keep_alive_handler)
         self._header_bytes = self._header_bytes + len(data) if self._alarm else 0
         if self._header_bytes > MAX_HEADER_BYTES + len(data):
             self._refuse(b"431 Request Header Fields Too Large", b"the headers are too large")

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from pymodbus.constants import ExcCodes
+from pymodbus.pdu import ModbusPdu, PDUexception
 from pymodbus.server import ModbusTcpServer
 from pymodbus.server.requesthandler import ServerRequestHandler
 from pymodbus.simulator import DataType, SimData, SimDevice
@@ -34,6 +35,16 @@ class _Connection(ServerRequestHandler):
             log.warning("refused a Modbus client at %s, which --modbus-allow does not list", client)
             transport.abort()  # type: ignore[attr-defined]
 
+    async def handle_request(self, pdu: ModbusPdu, addr: tuple[Any, ...] | None = None) -> None:
+        """pymodbus would acknowledge some writes by itself."""
+        if pdu.function_code in _READ_REGISTERS:
+            await super().handle_request(pdu, addr)
+        else:
+            refusal = PDUexception(
+                pdu.dev_id, pdu.function_code, ExcCodes.ILLEGAL_FUNCTION, transaction_id=pdu.transaction_id
+            )
+            self.server_send(refusal, addr)
+
 
 class PlcServer(ModbusTcpServer):
     def __init__(self, stations: Sequence[Station], host: str, port: int, allowed: Sequence[Network]) -> None:
@@ -51,11 +62,8 @@ class PlcServer(ModbusTcpServer):
 
 
 async def _answer(
-    station: Station, function: int, _start: int, address: int, count: int, block: list[int], _written: Any
-) -> ExcCodes | None:
+    station: Station, _function: int, _start: int, address: int, count: int, block: list[int], _written: Any
+) -> None:
     """All that one request reads is from one instant."""
-    if function not in _READ_REGISTERS:
-        return ExcCodes.ILLEGAL_FUNCTION
     words = registers(station)
     block[address : address + count] = [words.get(each, 0) for each in range(address, address + count)]
-    return None

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import uvicorn
 
-from rtdefect.errors import InputError, RtdefectError, UnavailableError
+from rtdefect.errors import InputError, UnavailableError
 from rtdefect.line.inspector import check_scale
 from rtdefect.runtime.engine import Engine, load
 from rtdefect.serve.app import make_app
@@ -24,6 +24,7 @@ from rtdefect.serve.station import DRAINING, Station
 log = logging.getLogger(__name__)
 
 _MIN_TOKEN_LENGTH = 16
+_LAST_POLL_S = 2  # for the PLC to read the last defects
 _KEEP_ALIVE_S = 600  # a line may stand still between coils
 
 
@@ -74,6 +75,8 @@ def serve(
 ) -> None:
     """Until SIGTERM or SIGINT. SIGHUP reads each engine's file again. Call it from the main thread."""
     check_scale(mm_per_px)
+    hangups: asyncio.Queue[None] = asyncio.Queue()
+    signal.signal(signal.SIGHUP, lambda *_: hangups.put_nowait(None))  # one may come while the engines load
     names = [Path(source).stem for source in sources]
     if len(set(names)) < len(names):
         raise InputError("models are named after their files, and two of these have one name; rename one")
@@ -82,7 +85,7 @@ def serve(
         if listening.modbus_port is not None and any(engine.classes.codes.max() > MAX_CODE for engine in engines):
             log.warning("the PLC has no counters for codes above %d", MAX_CODE)
         listener = stack.enter_context(_listen(listening.host, listening.port))
-        asyncio.run(_run(dict(zip(names, engines, strict=True)), listener, listening, mm_per_px))
+        asyncio.run(_run(dict(zip(names, engines, strict=True)), listener, listening, mm_per_px, hangups))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -95,7 +98,11 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _run(
-    engines: dict[str, Engine], listener: socket.socket, listening: Listening, mm_per_px: float | None
+    engines: dict[str, Engine],
+    listener: socket.socket,
+    listening: Listening,
+    mm_per_px: float | None,
+    hangups: asyncio.Queue[None],
 ) -> None:
     stations = [Station(name, engine, mm_per_px) for name, engine in engines.items()]
     http = _Http(
@@ -112,7 +119,6 @@ async def _run(
             timeout_graceful_shutdown=int(2 * STALL_S),
         )
     )
-    hangups: asyncio.Queue[None] = asyncio.Queue()
 
     def drain() -> None:
         http.should_exit = True
@@ -133,16 +139,19 @@ async def _run(
             stack.push_async_callback(plc.shutdown)
             log.info("Modbus on %s, port %d", *plc.transport.sockets[0].getsockname()[:2])  # type: ignore[attr-defined]
         for station in stations:
-            stack.push_async_callback(station.close)
+            stack.callback(station.close)
+            stack.callback(asyncio.create_task(station.keep_polling()).cancel)
             stack.callback(asyncio.create_task(station.keep_beating()).cancel)
         stack.callback(asyncio.create_task(_reload_on(hangups, stations)).cancel)
         log.info("serving %s on %s, port %d", ", ".join(engines), *listener.getsockname()[:2])
         await http.serve([listener])
+        if any([await station.end_coil() for station in stations]) and listening.modbus_port is not None:
+            await asyncio.sleep(_LAST_POLL_S)
 
 
-async def _reload_on(hangups: "asyncio.Queue[None]", stations: Sequence[Station]) -> None:
+async def _reload_on(hangups: asyncio.Queue[None], stations: Sequence[Station]) -> None:
     while True:
         await hangups.get()
         for station in stations:
-            with suppress(RtdefectError):  # the station has logged it, and raised its fault
+            with suppress(Exception):  # the station has logged it, and raised its fault
                 await station.reload()

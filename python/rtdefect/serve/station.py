@@ -8,13 +8,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from rtdefect.data.pictures import Pixels
-from rtdefect.errors import RtdefectError
 from rtdefect.line import Event, Line
 from rtdefect.line.findings import OVERLOAD
 from rtdefect.runtime.batcher import QUEUE_FULL
 from rtdefect.runtime.classes import NOT_INSPECTED_CODE, UNKNOWN_CODE
 from rtdefect.runtime.engine import Engine
-from rtdefect.runtime.result import Verdict
+from rtdefect.runtime.result import Verdict, not_inspected
 from rtdefect.runtime.selftest import probe_frames
 
 log = logging.getLogger(__name__)
@@ -41,6 +40,7 @@ class Station:
         self.counts: Counter[int] = Counter()  # verdicts and events, by code; all unknown ones under UNKNOWN_CODE
         self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
         self.event_counts: Counter[tuple[str, str]] = Counter()  # by kind and label
+        self.events_answered = 0  # those that a request for the line has carried back
         self.rows_not_inspected = 0
         self.beats = 0
         self.reloads: Counter[str] = Counter()
@@ -92,7 +92,7 @@ class Station:
     async def reload(self, force: bool = False) -> None:
         try:
             await asyncio.to_thread(self.engine.swap, force=force)
-        except RtdefectError as error:
+        except Exception as error:
             log.error("%s keeps its old engine: %s", self.name, error)
             self.standing.add(RELOAD_FAILED)
             self.reloads["failed"] += 1
@@ -101,18 +101,36 @@ class Station:
         self.standing.discard(RELOAD_FAILED)
         self.reloads["done"] += 1
 
+    def refuse(self, frame_count: int, reason: str) -> None:
+        """Frames that came, but could not be used. The PLC must not go on seeing the last good verdict."""
+        for _ in range(frame_count):
+            self._count(not_inspected(reason))
+        self._note(NOT_INSPECTED)
+
     async def keep_beating(self) -> None:
         """A beat needs a fresh verdict. An idle engine gives it on a generated frame, which is not counted."""
         while True:
             if time.monotonic() - self._beaten_s < BEAT_S or await self._probe():
                 self.beats += 1
-            if self._has_line:
-                await self.drive_line(Line.poll)
             await asyncio.sleep(BEAT_S)
 
-    async def close(self) -> None:
+    async def keep_polling(self) -> None:
+        while True:
+            if self._has_line:
+                await asyncio.shield(self.drive_line(Line.poll))
+            await asyncio.sleep(BEAT_S)
+
+    async def end_coil(self) -> bool:
+        """Whether that completed any events."""
+        before = self.event_counts.total()
         if self._has_line:
             await self.drive_line(Line.finish)
+        for event in list(self.events)[len(self.events) - (self.event_counts.total() - before) :]:
+            log.info("%s ends its coil with %s", self.name, event)
+        return self.event_counts.total() > before
+
+    def close(self) -> None:
+        if self._has_line:
             self.line.close()
 
     async def _probe(self) -> bool:

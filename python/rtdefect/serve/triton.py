@@ -14,6 +14,7 @@ from rtdefect.data.frames import resize
 from rtdefect.errors import InputError
 from rtdefect.files import StrPath, prepare_output, write_atomically
 from rtdefect.runtime.card import BATCH, INPUT, Card
+from rtdefect.runtime.classes import check_codes_kept
 from rtdefect.runtime.head import append_head
 from rtdefect.runtime.storage import open_engine
 
@@ -33,7 +34,7 @@ resize (uint8[{batch}, {height}, {width}] {name}) => (uint8[{batch}, h, w] resiz
 
 
 def write_repository(
-    source: StrPath, folder: Path, frame_px: tuple[int, int] | None = None, name: str | None = None
+    source: StrPath, folder: Path, frame_px: tuple[int, int] | None = None, name: str | None = None, force: bool = False
 ) -> Path:
     """Adds the engine as the next version of a model that takes frames of `frame_px`, height first."""
     opened = open_engine(source)
@@ -54,6 +55,9 @@ def write_repository(
     root = folder / name
     versions = [int(entry.name) for entry in root.glob("[0-9]*/") if entry.name.isdecimal()]
     path = root / str(max(versions, default=0) + 1) / "model.onnx"
+    if versions and not force and (last := root / str(max(versions)) / "labels.json").is_file():
+        labels = {int(code): label for code, label in json.loads(last.read_bytes()).items()}
+        check_codes_kept(labels, card.classes, f"a new version of {root}")
     prepare_output(path)
     write_atomically(path, model.SerializeToString())
     write_atomically(path.with_name("labels.json"), json.dumps(card.classes.labels_by_code).encode())

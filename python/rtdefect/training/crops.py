@@ -17,6 +17,7 @@ from rtdefect.data.regions import defect_masks
 from rtdefect.data.survey import Picture
 from rtdefect.progress import tracked
 from rtdefect.scanning.bands import frame_bands
+from rtdefect.scanning.cells import MAX_UNSEEN_SHARE
 from rtdefect.scanning.grid import Grid
 from rtdefect.scanning.surface import read_band
 from rtdefect.training.augment import Augmenter
@@ -65,7 +66,8 @@ def load_sheets(
 def _sheet(picture: Picture, names: tuple[str, ...], ok_class: str, grid: Grid, bit_depth: int | None) -> Sheet | None:
     grey = to_grey(picture.sample.path, bit_depth)
     whole = replace(grid, block_cells=1, band_cells=-(-len(grey) // (grid.stride[0] * grid.shrink)))
-    if (surface := read_band(next(frame_bands(grey, whole)), whole).surface) is None:
+    reading = read_band(next(frame_bands(grey, whole)), whole)
+    if (surface := reading.surface) is None or reading.unseen_rows > MAX_UNSEEN_SHARE * len(grey):
         return None
     # People box the worst of a frame, so the rest of a boxed one is not known to be clean.
     marks = np.full(surface.pixels.shape, _UNSURE if picture.sample.boxes else 0, np.uint8)

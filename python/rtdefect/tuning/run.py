@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,9 @@ import numpy as np
 from rtdefect.backends import why_unavailable
 from rtdefect.builder.recipe import Recipe
 from rtdefect.builder.run import build
-from rtdefect.errors import InputError, RtdefectError, UnavailableError, VerificationError
+from rtdefect.data.samples import match_class
+from rtdefect.data.split import Splits
+from rtdefect.errors import FormatError, InputError, RtdefectError, UnavailableError, VerificationError
 from rtdefect.evaluation.drift import score_drifts
 from rtdefect.evaluation.scoring import evaluate
 from rtdefect.export.run import export
@@ -23,6 +25,7 @@ from rtdefect.files import StrPath, prepare_output, write_atomically
 from rtdefect.models.pretrained import imagenet_network
 from rtdefect.models.taps import FAST_BACKBONE
 from rtdefect.report.plots import accuracy_against_latency
+from rtdefect.runtime.classes import ClassTable
 from rtdefect.runtime.engine import load
 from rtdefect.runtime.engine_file import Precision
 from rtdefect.runtime.startup import usable_cores
@@ -65,11 +68,14 @@ def tune(
         raise InputError("--minutes and --max-latency-ms must be above 0")
     deadline_s, output, options = time.monotonic() + 60 * minutes, Path(output), options or Options()
     prepare_output(output, data)
-    if output.exists() and not force and options.codes_from is None:
-        options = replace(options, codes_from=output)  # a line may be loading it
+    splits = read_splits(data, options)
+    if output.exists():
+        with suppress(FormatError):  # no line can be loading that
+            _check_none_dropped(open_engine(output).content.card.classes, splits, output, force)
+            options = replace(options, codes_from=options.codes_from or output)
     # Another budget resumes too; other pictures or settings do not.
     work = output.with_name(f"{output.name}.work")
-    folder = work / run_hash(read_splits(data, options), options)[:12]
+    folder = work / run_hash(splits, options)[:12]
     workers = 1 if training_device().type == "cuda" else min(usable_cores(), _MAX_WORKERS)
     trials = plan_trials(options, minutes, workers, pretrained and _has_backbone())
     log.info("training %s", ", ".join(trial.name for trial in trials))
@@ -99,6 +105,12 @@ def tune(
     if not any(work.iterdir()):
         work.rmdir()
     return Tuning(entrants, chosen, plot)
+
+
+def _check_none_dropped(old: ClassTable, splits: Splits, output: Path, force: bool) -> None:
+    names = tuple({picture.label for picture in splits.train})
+    if not force and (dropped := [name for name in old.names if not match_class(name, names)]):
+        raise InputError(f"overwriting {output} would drop {', '.join(dropped)}; accept that with --force")
 
 
 def _has_backbone() -> bool:

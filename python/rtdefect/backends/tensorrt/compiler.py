@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from rtdefect.backends.tensorrt.library import LEAN, RTX, Library, library
+from rtdefect.backends.tensorrt.library import RTX, Library, library
 from rtdefect.errors import InputError, UnavailableError, VerificationError
 from rtdefect.ops import cuda
 from rtdefect.runtime.records import Blob
@@ -49,8 +49,6 @@ def find_target(gpu_arch: str | None = None, device: int = 0) -> Target:
     present = None if no_gpu else cuda.architecture(device)
     is_local = present is not None and gpu_arch in (None, present)
     found = library(None if is_local else RTX)
-    if found.package == LEAN:
-        raise UnavailableError("the lean TensorRT runtime cannot build; install the tensorrt or rtx extra")
     if found.package != RTX and not is_local:
         raise UnavailableError(
             f"{found.release} builds only for the GPU that it runs on ({no_gpu or f'here, {present}'}); "

@@ -15,8 +15,7 @@ from rtdefect.ops import cuda
 log = logging.getLogger(__name__)
 
 RTX = "tensorrt_rtx"
-LEAN = "tensorrt_lean"  # it runs plans, but cannot build them
-_PACKAGES = ("tensorrt", RTX, LEAN)
+_PACKAGES = ("tensorrt", RTX)  # the lean runtime takes only version-compatible plans, which ours are not
 _NOT_INSTALLED = f"TensorRT is not installed: {install_command('tensorrt')}, or [rtx] for TensorRT for RTX"
 
 

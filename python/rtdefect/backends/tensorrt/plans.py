@@ -24,7 +24,6 @@ _DIGEST_BYTES = 32
 def device_stages(program: Program, device: int) -> list[DeviceStage]:
     package, version, arch = program.target.split()
     installed, here = library(package), cuda.architecture(device)
-    # The lean runtime loads the full package's plans.
     fits = installed.trt.__version__ == version and (here == arch or (arch == "sm_80+" and int(here[3:]) >= 80))
     why = f"this machine has {installed.release} {here}"
     if fits:

@@ -12,6 +12,7 @@ class PlanStage:
         """Only with a GPU current: without one, TensorRT crashes the process."""
         self._library = library
         self._stage = stage
+        self._scratch: int | None = None
         self._runtime = library.trt.Runtime(library.logger)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
@@ -19,12 +20,15 @@ class PlanStage:
 
     def bind(self, binding: Binding) -> Enqueue:
         """A context for each batch size, since a CUDA graph freezes its context's shapes and addresses."""
-        context = self._engine.create_execution_context()
+        trt, scratch_bytes = self._library.trt, self._engine.device_memory_size_v2
+        context = self._engine.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
         if context is None:
             raise UnavailableError(
                 f"TensorRT has no room for another context on the GPU: {self._library.take_errors()}"
             )
         self._check(context.set_optimization_profile_async(binding.bucket, binding.stream))
+        self._scratch = self._scratch or binding.resources.buffer(scratch_bytes)  # the contexts share one stream
+        context.set_device_memory(self._scratch, scratch_bytes)
         for name in self._stage.inputs:
             self._check(context.set_input_shape(name, (binding.batch, *binding.shapes[name])))
         for name in self._stage.inputs + self._stage.outputs:

@@ -1,0 +1,31 @@
+"""A data set as examples to enrol."""
+
+import logging
+from collections import defaultdict
+
+from rtdefect.data.dataset import read_dataset
+from rtdefect.data.frames import Frame
+from rtdefect.data.regions import is_outlined, window_crops
+from rtdefect.files import StrPath
+from rtdefect.runtime.card import Card
+
+log = logging.getLogger(__name__)
+
+
+def examples_in(data: StrPath, card: Card) -> dict[str, list[Frame]]:
+    """Its training part. A window engine gets windows around the outlines, and keeps its calibrated clean class."""
+    examples: dict[str, list[Frame]] = defaultdict(list)
+    samples = read_dataset(data, card.classes.ok_class, allow_empty_classes=False)
+    samples = [sample for sample in samples if sample.split in (None, "train")]
+    if card.window and any(sample.label == card.classes.ok_class for sample in samples):
+        log.warning("the clean frames are left out: only training changes a window engine's %s", card.classes.ok_class)
+        samples = [sample for sample in samples if sample.label != card.classes.ok_class]
+    for sample in samples:
+        if not (card.window and is_outlined(sample)):
+            examples[sample.label].append(sample.path)
+        elif crops := window_crops(sample, card.frames.trained_height_px, card.frames.bit_depth):
+            for label, windows in crops.items():
+                examples[label] += windows
+        else:
+            log.warning("%s has an empty outline, and is left out", sample.path)
+    return examples
