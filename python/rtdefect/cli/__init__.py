@@ -51,6 +51,7 @@ app.command()(doctor.doctor)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     show_log(logging.getLogger("rtdefect"))
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # our own message names the file
     try:

@@ -22,12 +22,15 @@ def read_manifest(path: Path) -> list[Sample]:
         rows = _rows(text, delimiter, path)
         if table := _find_table(rows):
             header, body = table
-            return [_sample(path, line, header, cells) for line, cells in body]
+            samples = [_sample(path, line, header, cells) for line, cells in body]
+            if samples and all(sample.label.lower() in SPLIT_NAMES for sample in samples):
+                raise InputError(f"{path} has splits where its labels should be; the columns are path,label,split")
+            return samples
     raise InputError(f"{path} has no `path` and `label` columns; start it with the line path,label,split")
 
 
 def _rows(text: str, delimiter: str, path: Path) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text.replace("\0", "")), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
