@@ -43,7 +43,11 @@ def loss_curves(curves: Sequence[dict[str, float]]) -> str:
     def draw(axes: Axes) -> None:
         for name in dict.fromkeys(key for point in curves for key in point if key != "epoch"):
             points = [(point["epoch"], point[name]) for point in curves if point.get(name, np.inf) < 1e6]
-            axes.plot(*np.reshape(points, (-1, 2)).T, ".-", label="total" if name == "loss" else name)
+            axes.plot(
+                *np.reshape(points, (-1, 2)).T,
+                ".-" if len(points) < 30 else "-",
+                label="total" if name == "loss" else name,
+            )
         axes.set(xlabel="epoch", ylabel="loss", ylim=(0, None))
         axes.legend()
 

@@ -32,6 +32,8 @@ _SCRATCH_RATE = 0.01
 _PRETRAINED_SHARPNESS = 28.0
 _SCRATCH_SHARPNESS = 8.0
 _CLASSIFIER_WEIGHT = 2.0
+_PICTURES_PER_MEAN = 24  # when validating
+_CACHED_PIXELS = 200_000
 _VALIDATION_EPISODES = 200
 
 
@@ -91,7 +93,10 @@ class Episodic(Classifier):
         return [draw_episode(self._classes, self.ways, pictures, rng).ravel() for _ in range(count)]
 
     def losses(self, frames: Tensor, rows: Indices, progress: float) -> dict[str, Tensor]:
-        points = self.network.points(frames)
+        # With its statistics fixed, a network can take the episode in parts that fit the processor's cache.
+        is_split = self.is_pretrained and self.device.type == "cpu"
+        size = max(_CACHED_PIXELS // frames[0].numel(), 4) if is_split else len(frames)
+        points = torch.cat([self.network.points(part) for part in frames.split(size)])
         support, queries = points.unflatten(0, (self.ways, -1)).split([self.options.shots, self.options.queries], 1)
         targets = torch.arange(self.ways, device=self.device).repeat_interleave(self.options.queries)
         losses = self.episode_losses(support, queries.flatten(0, 1), targets)
@@ -114,8 +119,11 @@ class Episodic(Classifier):
         corpus = self.corpus
         novel = list(rows_by_class(corpus.novel.targets).values())
         if len(novel) < 2:
-            train, val = (self.infer(self.network.points, part.frames).cpu() for part in (corpus.train, corpus.val))
-            means = class_means(train, torch.from_numpy(corpus.train.targets))
+            rows = np.concatenate([members[:_PICTURES_PER_MEAN] for members in self._classes])
+            train, val = (
+                self.infer(self.network.points, f).cpu() for f in (corpus.train.frames[rows], corpus.val.frames)
+            )
+            means = class_means(train, torch.from_numpy(corpus.train.targets[rows]))
             return _calibrated_loss(torch.cdist(val, means), corpus.val.targets)
         points, rng = self.infer(self.network.points, corpus.novel.frames).cpu(), np.random.default_rng(0)
         ways, distances = min(self.options.ways, len(novel)), []

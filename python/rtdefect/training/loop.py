@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _WARM_UP = 0.05
 _VALIDATIONS = 25
+_RECORDED_VALIDATIONS = 4  # where they choose nothing
 _MIN_SAVE_INTERVAL_S = 1.0
 
 
@@ -62,15 +63,17 @@ class Loop:
         if not self._resume():
             method.prepare()
             self._validate({})
-        progress = self._progress
+        progress, validations = self._progress, _VALIDATIONS if method.keeps_best else _RECORDED_VALIDATIONS
         self._started_s = time.monotonic() - progress.seconds
         for epoch in tracked(range(progress.epoch, method.epochs), "Training"):
             if progress.share >= 1:
                 break
             losses, before = self._train_epoch(epoch), progress.share
             progress.epoch, progress.share = epoch + 1, self._share(epoch + 1)
-            if int(progress.share * _VALIDATIONS) > int(before * _VALIDATIONS):
+            if int(progress.share * validations) > int(before * validations):
                 self._validate(losses)
+            else:
+                progress.curves.append({"epoch": progress.epoch, **losses})
             progress.seconds = time.monotonic() - self._started_s
             self._save()
         method.load_state_dict(self._best)
@@ -109,7 +112,7 @@ class Loop:
         if loss < progress.best_loss or not self._best or not self._method.keeps_best:
             progress.best_loss, progress.best_epoch = loss, progress.epoch
             self._best = copy.deepcopy(self._method.state_dict())
-        if len(progress.curves) % 5 == 1:
+        if sum("validation" in point for point in progress.curves) % 5 == 1:
             log.info("epoch %d of %d: validation loss %.4f", progress.epoch, self._method.epochs, loss)
 
     def _save(self) -> None:

@@ -20,14 +20,14 @@ def _ladder(pretrained: bool) -> Iterator[Trial]:
     """In the order in which a larger budget adds them: both ends of the range come first."""
     yield Trial("sokd slim", SokdOptions(teacher="none"), 1)
     if pretrained:
-        yield Trial("odnet 192 px", OdnetOptions(size_px=192, epochs=40), 1.5)
+        yield Trial("odnet 160 px", OdnetOptions(size_px=160, epochs=40), 1.5)
         yield Trial("odnet 96 px", OdnetOptions(size_px=96, epochs=40), 0.7)
     yield Trial("sokd slim x2 128 px", SokdOptions(teacher="none", width=2, size_px=128), 1.3)
     if pretrained:
         yield Trial("lie 144 px", LieOptions(epochs=40), 1.2)
     yield Trial("sokd slim 64 px", SokdOptions(teacher="none", size_px=64), 0.6)
     if pretrained:
-        yield Trial("odnet 256 px", OdnetOptions(size_px=256, epochs=40), 2)
+        yield Trial("odnet 224 px", OdnetOptions(size_px=224, epochs=40), 2)
     yield Trial("sokd Unit-2 128 px", SokdOptions(teacher="none", unit="bottleneck", units=2, size_px=128), 1.5)
 
 
