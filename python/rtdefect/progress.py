@@ -1,18 +1,27 @@
 """Progress bars on standard error, shown only on a terminal."""
 
+import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
 
-from rich.console import Console
-from rich.progress import track
+if TYPE_CHECKING:
+    from rich.console import Console
 
 T = TypeVar("T")
 
-# One console for bars and log lines, so that a line printed during a bar appears above it.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+@cache
+def console() -> "Console":
+    """One for bars and log lines, so that a line printed during a bar appears above it."""
+    from rich.console import Console  # a controller that prints nothing is spared its 5 MB
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def tracked(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    if not console.is_terminal:
+    if total == 1 or not sys.stderr.isatty():
         return iter(items)
-    return iter(track(items, description, total=total, console=console, transient=True))
+    from rich.progress import track
+
+    return iter(track(items, description, total=total, console=console(), transient=True))

@@ -83,3 +83,10 @@ def test_how_an_array_is_read(shape, count):
 def test_a_trailing_axis_of_one_is_not_taken_for_a_batch():
     with pytest.raises(InputError, match=r"frame\[:, :, 0\]"):
         as_frame_list(np.zeros((9, 8, 1), np.uint8))
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (64, 64), (96, 32), (70, 64)], ids=str)
+def test_a_batch_is_resized_exactly_as_its_frames_are(shape):
+    spec, frames = FrameSpec(32, 32, 64, 64), np.random.default_rng(0).integers(0, 256, (9, *shape), np.uint8)
+    for batch in (frames, list(frames), frames[::-2], [frames[0], frames[1, ::-1]]):
+        np.testing.assert_array_equal(spec.prepare_all(batch), [spec.prepare(frame) for frame in batch])

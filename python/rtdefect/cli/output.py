@@ -5,8 +5,6 @@ import logging
 from collections.abc import Iterable, Sequence
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
 from rtdefect.progress import console
 from rtdefect.text import printable
@@ -20,7 +18,7 @@ def say(text: str) -> None:
 
 def complain(text: str) -> None:
     for line in text.splitlines():
-        console.print(f"error: {printable(line)}", style="red")
+        console().print(f"error: {printable(line)}", style="red")
 
 
 def exit_on(faults: Sequence[str]) -> None:
@@ -36,6 +34,9 @@ def print_json(document: object) -> None:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(*map(printable, columns), box=None, pad_edge=False, show_header=any(columns))
     for row in rows:
         table.add_row(*map(printable, row))
@@ -49,7 +50,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix, style = ("warning: ", "yellow") if record.levelno >= logging.WARNING else ("", "dim")
-        console.print(prefix + printable(record.getMessage()), style=style)
+        console().print(prefix + printable(record.getMessage()), style=style)
 
 
 def show_log(logger: logging.Logger) -> None:

@@ -19,6 +19,7 @@ Frames = Frame | Sequence[Frame]
 
 MAX_ENLARGEMENT = 4  # a side this many times the longest seen in training is still accepted
 MAX_INPUT_SIDE_PX = 4096
+_MAX_STACKED_PIXELS = 100_000
 _UINT8 = np.dtype(np.uint8)
 
 
@@ -56,11 +57,32 @@ class FrameSpec:
         self.check_size(grey.shape, frame, index)
         return resize(grey, self.height_px, self.width_px, out)
 
-    def prepare_all(self, frames: Sequence[Frame]) -> Pixels:
-        batch = np.empty((len(frames), *self.shape), np.uint8)
+    def prepare_all(self, frames: Sequence[Frame], out: Pixels | None = None, first_index: int = 0) -> Pixels:
+        batch = np.empty((len(frames), *self.shape), np.uint8) if out is None else out
+        if (tall := self._stacked(frames)) is not None:
+            resize(tall, len(frames) * self.height_px, self.width_px, batch.reshape(-1, self.width_px))
+            return batch
         for index, frame in enumerate(frames):
-            self.prepare(frame, batch[index], index)
+            self.prepare(frame, batch[index], first_index + index)
         return batch
+
+    def _stacked(self, frames: Any) -> Pixels | None:
+        """Equal frames that shrink by whole factors, as one tall picture, which gives the same pixels.
+
+        Each resize gives up the GIL, and winning it back from a busy thread takes longer than the resize.
+        """
+        shape = getattr(frames[0], "shape", ()) if len(frames) > 1 else ()
+        if len(shape) != 2 or not 0 < shape[0] * shape[1] <= _MAX_STACKED_PIXELS:
+            return None
+        if shape[0] % self.height_px or shape[1] % self.width_px:
+            return None
+        if not all(
+            type(f) is np.ndarray and f.shape == shape and f.dtype == _UINT8 and f.flags.c_contiguous for f in frames
+        ):
+            return None
+        self.check_size(shape, frames[0])
+        rows = frames if isinstance(frames, np.ndarray) else np.frombuffer(b"".join(frames), np.uint8)
+        return rows.reshape(-1, shape[1])
 
     def check_size(self, shape: tuple[int, ...], frame: Frame, index: int = 0) -> None:
         if shape[0] > self.largest_frame[0] or shape[1] > self.largest_frame[1]:

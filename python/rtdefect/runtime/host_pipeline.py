@@ -25,7 +25,8 @@ class Bucket:
         tensors = {name: cpu.aligned_zeros((size, *shape), np.float32) for name, shape in program.shapes.items()}
         tensors[INPUT] = cpu.aligned_zeros((size, *spec.shape), np.uint8)
         self.size = size
-        self.slots = list(tensors[INPUT])
+        self.input = tensors[INPUT]
+        self.slots = list(self.input)
         self.output: Floats = tensors[EMBEDDING]
         self.calls: list[Callable[[], object]] = []
         for stage in program.stages:
@@ -45,7 +46,7 @@ class HostPipeline:
     def __init__(self, program: Program, spec: FrameSpec, threads: int) -> None:
         largest = min(_BATCH_PIXELS // (spec.height_px * spec.width_px), _MAX_BATCH)
         self.batch_sizes: tuple[int, ...] = (1, 1 << (largest.bit_length() - 1)) if largest > 1 else (1,)
-        self._prepare = spec.prepare
+        self._spec = spec
         self.buckets = [Bucket(program, spec, size, threads) for size in self.batch_sizes]
 
     def outputs(self, frames: Sequence[Frame]) -> Floats:
@@ -53,8 +54,7 @@ class HostPipeline:
         done = 0
         for bucket in reversed(self.buckets):
             while len(frames) - done >= bucket.size:
-                for index, slot in enumerate(bucket.slots, done):
-                    self._prepare(frames[index], slot, index)
+                self._spec.prepare_all(frames[done : done + bucket.size], bucket.input, done)
                 outputs[done : done + bucket.size] = bucket.run()
                 done += bucket.size
         return outputs
@@ -63,7 +63,7 @@ class HostPipeline:
         if len(frames) != 1:
             return classes.decide(self.outputs(frames))
         bucket = self.buckets[0]  # the line's usual call, spared the loop and the copy
-        self._prepare(frames[0], bucket.slots[0])
+        self._spec.prepare(frames[0], bucket.slots[0])
         return classes.decide(bucket.run())
 
     def close(self) -> None:

@@ -18,12 +18,12 @@ DARK = "dark camera"
 SATURATED = "saturated camera"
 DARK_LEVEL = 10
 SATURATED_LEVEL = 252
+_SAMPLES = 32  # along each row, at least
 _SAMPLE_STEP = 16
 _BACKGROUND_LEVEL = 40  # and under a third of the strip's own
-_EDGE_BLUR_PX = 3
 _MAX_WANDER_PX = 12  # within a band; anything deeper is a tear in the edge
 _MIN_STRIP_SHARE = 0.25  # of the view
-_MIN_RUN_PX = 8
+_MIN_RUN_PX = 7  # eroding by this also keeps three pixels clear of a blurred edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +53,17 @@ class Reading:
 
 def read_band(band: Band, grid: Grid) -> Reading:
     small, present = _shrunk(band, grid.shrink)
-    step = min(_SAMPLE_STEP, max(small.shape[1] // 32, 1))
+    step = min(max(small.shape[1] // _SAMPLES, 1), 2 * _SAMPLE_STEP)
     samples = np.ascontiguousarray(small[:, ::step])
-    is_lit = (samples > DARK_LEVEL) & (samples < SATURATED_LEVEL)
-    usable = present & (is_lit.mean(1, np.float32) > 0.03)  # the strip may fill little of the view
-    left, right = _edges(small, usable)
-    usable &= is_lit[:, left // step : -(-right // step)].mean(1, np.float32) > _MIN_STRIP_SHARE
+    is_lit = _within(samples, DARK_LEVEL + 1, SATURATED_LEVEL - 1)
+    usable = present & (_shares(is_lit, 1) > 0.03)  # the strip may fill little of the view
+    left, right = _edges(small, samples, usable)
+    steel = slice(min(left // step, samples.shape[1] - 1), -(-right // step))
+    usable &= _shares(is_lit[:, steel], 1) > _MIN_STRIP_SHARE
 
     faults = {}
     if (bad := present & ~usable).any():
-        is_dark = bad & (samples[:, left // step : -(-right // step)].mean(1) < 128)
+        is_dark = bad & (samples[:, steel].mean(1) < 128)
         # The rows beside them may be half lit, which would look like a defect.
         bad, is_dark = (np.convolve(rows, [True] * 3, "same") for rows in (bad, is_dark))
         own = slice(grid.lead[0] * grid.shrink, grid.lead[0] * grid.shrink + band.bottom - band.top)
@@ -83,29 +84,35 @@ def _shrunk(band: Band, shrink: int) -> tuple[Pixels, Flags]:
     return resize(band.pixels, len(groups), band.pixels.shape[1] // shrink), present
 
 
-def _edges(small: Pixels, usable: Flags) -> tuple[int, int]:
+def _within(pixels: Pixels, low: float, high: float) -> Pixels:
+    return cv2.inRange(pixels, low, high)  # type: ignore[call-overload]
+
+
+def _shares(flags: Pixels, axis: int) -> NDArray[Any]:
+    """NumPy takes several times as long over these small arrays, which is felt beside so small a network."""
+    return cv2.reduce(flags, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32F).ravel() / (255 * flags.shape[axis])
+
+
+def _edges(small: Pixels, samples: Pixels, usable: Flags) -> tuple[int, int]:
     """Background is black or blinding, reaches the side of the view, and runs all along the band. A hole does not."""
     rows, width = np.flatnonzero(usable), small.shape[1]
-    samples = small[rows[:: max(len(rows) // _SAMPLE_STEP, 1)]]
-    sides = samples[:, [0, -1]]
-    if not len(rows) or ((sides < _BACKGROUND_LEVEL) | (sides >= SATURATED_LEVEL)).mean(0).max() < 0.9:
+    if not len(rows):
         return 0, width
-    lit = samples[(samples > DARK_LEVEL) & (samples < SATURATED_LEVEL)]
-    level = float(np.percentile(lit, 90)) if len(lit) else 0
-    shares = ((samples < min(level / 3, _BACKGROUND_LEVEL)) | (samples >= SATURATED_LEVEL)).mean(0)
-    left, right = _background_px(shares), width - _background_px(shares[::-1])
+    rows = rows[:: max(len(rows) // _SAMPLE_STEP, 1)]
+    levels = np.sort(samples[rows], None, "stable")
+    level = levels[int(0.9 * np.searchsorted(levels, SATURATED_LEVEL))]
+    steel = _shares(_within(small[rows], min(level / 3, _BACKGROUND_LEVEL), SATURATED_LEVEL - 1), 0)
+    if min(steel[0], steel[-1]) > 0.1:
+        return 0, width
+    steel = cv2.erode(steel[None], np.ones((1, _MIN_RUN_PX), np.uint8))[0]  # a speck in the background is no edge
+    left, right = _background_px(steel), width - _background_px(steel[::-1])
     return (left, right) if right - left >= max(_MIN_STRIP_SHARE * width, 1) else (0, width)
 
 
-def _background_px(shares: NDArray[Any]) -> int:
-    """An edge that wanders within the band is taken at its innermost."""
-    if shares[0] < 0.9:
-        return 0
-    outermost, innermost = (
-        int((np.convolve(shares < share, np.ones(_MIN_RUN_PX), "valid") == _MIN_RUN_PX).argmax())
-        for share in (0.9, 0.15)
-    )
-    return outermost and min(max(innermost, outermost), outermost + _MAX_WANDER_PX) + _EDGE_BLUR_PX
+def _background_px(steel: NDArray[Any]) -> int:
+    """From each column's share of steel. An edge that wanders within the band is taken at its innermost."""
+    outermost, innermost = int((steel > 0.1).argmax()), int((steel > 0.85).argmax())
+    return outermost and min(max(innermost, outermost), outermost + _MAX_WANDER_PX)
 
 
 def _surface(small: Pixels, usable: Flags, left: int, right: int, grid: Grid) -> Surface | None:
@@ -122,7 +129,7 @@ def _surface(small: Pixels, usable: Flags, left: int, right: int, grid: Grid) ->
     before = left - first_column * across + lead_columns
     borders = 0, height - len(strip), before, width - before - strip.shape[1]
     pixels: Any = cv2.copyMakeBorder(strip, *borders, cv2.BORDER_REFLECT_101)
-    samples = pixels[::_SAMPLE_STEP]
+    samples = pixels[:: 2 * _SAMPLE_STEP]
     near, far = (cv2.norm(samples[:, gap:], samples[:, :-gap], cv2.NORM_L1) + 1 for gap in (1, 4))
     edges = left * grid.shrink, right * grid.shrink
     return Surface(
