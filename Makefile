@@ -49,7 +49,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 test: lint $(LEAN)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 # For your own engine: make bench ENGINE=line3.rtd P99_MS=0.5
 bench: $(VENV)/.dev

@@ -1,6 +1,5 @@
 """Small models of each family, trained once on generated pictures, and the ways to reach a GPU."""
 
-import functools
 import json
 import os
 from pathlib import Path
@@ -11,6 +10,7 @@ from hypothesis import settings
 
 from rtdefect.data.generated import write_dataset
 from rtdefect.data.generated_strip import write_frames
+from rtdefect.files import exclusive
 from rtdefect.ops import cuda
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -62,12 +62,16 @@ def trained(data, outlined_frames, tmp_path_factory):
         "lie": LieOptions(preset="paper", width=0.25, size_px=SIZE_PX, epochs=25, shots=4, queries=4, attention_from=4),
     }
 
-    @functools.cache
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root  # the workers share what they train
+
     def get(family):
-        folder = tmp_path_factory.mktemp(family)
+        (folder := root / f"trained-{family}").mkdir(exist_ok=True)
         paths = SimpleNamespace(checkpoint=folder / "run.safetensors", model=folder / "model.onnx")
-        train(outlined_frames if family == "window" else data, paths.checkpoint, options[family])
-        export(paths.checkpoint, paths.model)
+        with exclusive(folder):
+            if not paths.model.exists():
+                train(outlined_frames if family == "window" else data, paths.checkpoint, options[family])
+                export(paths.checkpoint, paths.model)
         return paths
 
     return get

@@ -14,7 +14,7 @@ from rtdefect.data.generated import DEFECTS, strip_picture
 from rtdefect.export.folds import folded
 from rtdefect.models.attention import IntrinsicMeanAttention
 from rtdefect.models.checkpoint import Architecture, Checkpoint
-from rtdefect.models.lie import AttendedTaps
+from rtdefect.models.lie import AttendedTaps, both_signs
 from rtdefect.models.network import Network, pool
 from rtdefect.runtime.card import EMBEDDING, INPUT, Card
 from rtdefect.runtime.device_memory import Enqueue
@@ -75,7 +75,7 @@ def _segments(network: Network, dtype: torch.dtype) -> list[Callable[..., Sequen
         return [network.head(pool(maps))]
 
     if isinstance(trunk, AttendedTaps) and isinstance(trunk.attention[0], IntrinsicMeanAttention):
-        return [lambda frames: trunk.backbone(start(frames)), lambda *maps: finish([each.relu() for each in maps])]
+        return [lambda frames: trunk.backbone(start(frames)), lambda *maps: finish(both_signs(maps))]
     runs: list[list[Any]] = [[start]]
     for module in trunk if type(trunk) is nn.Sequential else [trunk]:
         runs[-1].append(module)

@@ -22,7 +22,7 @@ def test_each_family_builds_in_the_type_asked_for(trained, family, data, precisi
     assert built.code == 0, built.err
     info = cli("info", output, "--json").json()
     assert (info["backend"], info["precision"], list(info["convolutions"])) == ("tensorrt", precision, [precision])
-    assert info["convolutions"][precision] >= {"sokd": 9, "odnet": 15, "lie": 67}[family]  # it may split a layer
+    assert info["convolutions"][precision] >= {"sokd": 9, "odnet": 15, "lie": 40}[family]  # it merges dilations
     assert info["stages"] == (5 if family == "lie" else 1)
     assert (tmp_path / "x.plan").stat().st_size > 10_000
 

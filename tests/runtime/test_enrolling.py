@@ -9,8 +9,8 @@ import pytest
 import rtdefect
 from rtdefect.builder import run
 from rtdefect.builder.recipe import Recipe
-from rtdefect.data.generated import write_dataset
-from rtdefect.data.pictures import find_files
+from rtdefect.data.generated import clean_surface, to_pixels, write_dataset
+from rtdefect.data.pictures import encode_picture, find_files
 
 
 @pytest.fixture
@@ -18,14 +18,25 @@ def cracks(tmp_path):
     return write_dataset(tmp_path / "new", 5, 64, names=("crack",))
 
 
-def test_any_family_learns_a_class_that_survives_a_rebuild(trained, family, cracks, tmp_path, cli):
+def chatter(folder, count, seed):
+    """Bars across the strip: unlike anything that the tiny networks of these tests have seen."""
+    rng = np.random.default_rng(seed)
+    (folder / "chatter").mkdir(parents=True)
+    for index in range(count):
+        bars = 60 * np.sin(np.arange(64)[:, None] * 0.8 + rng.uniform(0, 6))
+        (folder / f"chatter/{index}.png").write_bytes(
+            encode_picture(to_pixels(clean_surface(64, 64, rng) + bars), ".png")
+        )
+    return folder
+
+
+def test_any_family_learns_a_class_that_survives_a_rebuild(trained, family, tmp_path, cli):
     enrolled, rebuilt = tmp_path / "y.rtd", tmp_path / "z.rtd"
-    report = cli("enroll", "--engine", trained(family).model, cracks, "-o", enrolled, "--json").json()
-    assert report["codes"] == {"ok": 1, "patch": 2, "pits": 3, "scratch": 4, "crack": 5}
+    report = cli("enroll", "--engine", trained(family).model, chatter(tmp_path / "new", 5, 0), "-o", enrolled, "--json")
+    assert report.json()["codes"] == {"ok": 1, "patch": 2, "pits": 3, "scratch": 4, "chatter": 5}
     assert cli("build", enrolled, "-o", rebuilt, "--backend", "openvino").code == 0
-    fresh = write_dataset(tmp_path / "fresh", 20, 64, seed=5, names=("crack",))
-    results = cli("predict", "--engine", rebuilt, fresh, "--json").json()["results"]
-    assert sum((result["label"], result["code"]) == ("crack", 5) for result in results) >= 12
+    results = cli("predict", "--engine", rebuilt, chatter(tmp_path / "fresh", 20, 1), "--json").json()["results"]
+    assert sum((result["label"], result["code"]) == ("chatter", 5) for result in results) >= 16
 
 
 def test_enrolled_classes_reach_the_bare_plan(engine, cracks, tmp_path, monkeypatch):

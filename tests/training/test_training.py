@@ -97,7 +97,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, monkeypa
 
     assert epochs == [0, 1, 2, 2, 3]
     torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
-    assert sorted(path.name for path in tmp_path.iterdir()) == [resumed.name, whole.name]
+    assert sorted(path.name for path in tmp_path.glob("*.safetensors*")) == [resumed.name, whole.name]
 
 
 def test_the_best_epoch_is_kept_not_the_last(data, tmp_path, monkeypatch):

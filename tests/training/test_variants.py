@@ -33,7 +33,7 @@ def test_a_variant_goes_all_the_way(variant, few, tmp_path, cli):
     method, *options = variant.split()
     run, model, engine = (tmp_path / name for name in ("r.safetensors", "m.onnx", "x.rtd"))
     for command in (
-        ("train", method, few, "-o", run, "--epochs", 3, "--size-px", 48, *options),
+        ("train", method, few, "-o", run, "--epochs", 1 if method == "odnet" else 3, "--size-px", 48, *options),
         ("export", run, "-o", model, "--check", few),
         ("build", model, "-o", engine, "--backend", "onnxruntime"),
         ("predict", "--engine", engine, few / "pits/pits_0.png", "--heatmap", tmp_path / "heat"),

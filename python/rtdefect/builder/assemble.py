@@ -36,7 +36,9 @@ def assemble(typer: Typer, candidate: Candidate, target: Target | None, card: Ca
         built += convolutions
         inputs, outputs = (tuple(tensor.name for tensor in side) for side in (piece.inputs, piece.outputs))
         stages.append(Stage(inputs, outputs, graph, plan))
-    check_types(built, candidate.precision, len(candidate.float_layers))
+    # ONNX Runtime also leaves in float the layer that feeds a float one.
+    strays = len(candidate.float_layers) * (2 if candidate.backend == "onnxruntime" else 1)
+    check_types(built, candidate.precision, strays)
     return Program(
         candidate.backend,
         candidate.precision,

@@ -75,11 +75,11 @@ class Typer:
 def spell_out_products(graph: gs.Graph) -> None:
     """The head's FP32 matrix product as multiply and sum: TensorRT for RTX has no FP32 Gemm on sm_75."""
     for node in [node for node in graph.nodes if node.op == "Gemm"]:
-        features, weights, bias = node.inputs
+        features, weights, *bias = node.inputs
         matrix = weights.values if node.attrs.get("transB") else weights.values.T
         axis_1, axis_2 = (gs.Constant(f"{node.name}.axis_{axis}", np.array([axis])) for axis in (1, 2))
         rows = graphs.add_node(graph, "Unsqueeze", [features, axis_1], f"{node.name}.rows", np.float32)
         factors = [rows, gs.Constant(f"{node.name}.matrix", np.ascontiguousarray(matrix[None]))]
         terms = graphs.add_node(graph, "Mul", factors, f"{node.name}.terms", np.float32)
         sums = graphs.add_node(graph, "ReduceSum", [terms, axis_2], f"{node.name}.sums", np.float32, keepdims=0)
-        node.op, node.attrs, node.inputs = "Add", {}, [sums, bias]
+        node.op, node.attrs, node.inputs = "Add" if bias else "Identity", {}, [sums, *bias]

@@ -1,5 +1,6 @@
 """The Lie-group detector's networks: the paper's five stages, or a tapped backbone, with attention."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -64,9 +65,12 @@ class AttendedTaps(nn.Module):
         self.attention = nn.ModuleList(BLOCKS[attention](width) for width in tap_widths(backbone))
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """The group holds only positive numbers, and a tap's values have both signs: so each sign gets a map."""
-        attended = [block(tap) for block, tap in zip(self.attention, self.backbone(x), strict=True)]
-        return [side.relu() for tap in attended for side in (tap, -tap)]
+        return both_signs([block(tap) for block, tap in zip(self.attention, self.backbone(x), strict=True)])
+
+
+def both_signs(maps: Sequence[Tensor]) -> list[Tensor]:
+    """The group holds only positive numbers, and a tap's values have both signs: so each sign gets a map."""
+    return [side.relu() for each in maps for side in (each, -each)]
 
 
 class Floor(nn.Module):

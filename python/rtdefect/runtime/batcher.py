@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtdefect.data.frames import Frame
 from rtdefect.errors import InputError, RtdefectError
@@ -26,6 +27,7 @@ QUEUE_FULL = "the queue is full"
 DEADLINE_MISSED = "the deadline passed"
 CLOSED = "the engine is closed"
 
+_PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16))
 _MAX_BATCH = 64
 _BATCH_S = 0.002  # a longer batch would hold back its first frame's verdict for little gain
 
@@ -50,6 +52,7 @@ class Batcher:
         self._max_queue = max_queue
         self._queue: deque[_Request] = deque()
         self._bytes = 0
+        self._spare: list[NDArray[Any]] = []  # copies that have been answered, for reuse
         self._lock = threading.Lock()
         self._wake = threading.Lock()  # the worker sleeps on it; far cheaper than a condition
         self._wake.acquire()
@@ -71,7 +74,7 @@ class Batcher:
             elif self._queue and (len(self._queue) >= self._max_queue or self._bytes + size > MAX_QUEUE_BYTES):
                 refusal = QUEUE_FULL
             else:
-                self._queue.append((_snapshot(frame), deadline_s, answer, size))
+                self._queue.append((self._snapshot(frame), deadline_s, answer, size))
                 self._bytes += size
                 if self._is_asleep or self._worker is None:
                     self._rouse()
@@ -87,6 +90,20 @@ class Batcher:
         atexit.unregister(self.close)
         if self._worker and self._worker is not threading.current_thread():
             self._worker.join()
+        self._spare.clear()
+
+    def _snapshot(self, frame: Any) -> Frame:
+        """The camera may refill its buffer as soon as `submit` returns.
+
+        Fresh memory would cost more in page faults than the verdict does, and NumPy's copy gives up the GIL.
+        """
+        if not isinstance(frame, np.ndarray):
+            return frame
+        spare = self._spare.pop() if self._spare else None
+        if spare is None or spare.shape != frame.shape or spare.dtype != frame.dtype or not frame.flags.c_contiguous:
+            return np.array(frame, order="C")
+        spare.data.cast("B")[:] = frame.data.cast("B")
+        return spare
 
     def _rouse(self) -> None:
         if self._worker is None:
@@ -117,6 +134,7 @@ class Batcher:
     def _answer(self, batch: list[_Request], now_s: float) -> None:
         verdicts = iter(self._judge([frame for frame, deadline_s, _, _ in batch if deadline_s > now_s]))
         done_s = time.monotonic()
+        self._spare += [f for f, _, _, size in batch if size and isinstance(f, np.ndarray) and f.dtype in _PIXEL_TYPES]
         for _, deadline_s, answer, _ in batch:
             verdict = next(verdicts) if deadline_s > now_s else None
             answer.set_result(verdict if verdict and deadline_s >= done_s else not_inspected(DEADLINE_MISSED))
@@ -135,10 +153,3 @@ class Batcher:
 
 def _length(frame: object) -> int:
     return len(frame) if isinstance(frame, bytes) else 0
-
-
-def _snapshot(frame: Any) -> Frame:
-    """The camera may refill its buffer as soon as `submit` returns. Unlike `copy`, `tobytes` keeps the GIL."""
-    if isinstance(frame, np.ndarray) and frame.dtype.kind == "u":
-        return np.ndarray(frame.shape, frame.dtype, frame.tobytes())
-    return frame

@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -122,11 +122,24 @@ def _has_backbone() -> bool:
     return True
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Every trial would repeat what has been said about the data once."""
+    logger = logging.getLogger("rtdefect")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _train(data: StrPath, trial: Trial, folder: Path) -> Path | RtdefectError:
     checkpoint, model = (folder / f"{trial.name}.{suffix}" for suffix in ("safetensors", "onnx"))
     try:
         if not checkpoint.exists():
-            train(data, checkpoint, trial.options)
+            with _quietly():
+                train(data, checkpoint, trial.options)
         if not model.exists():
             export(checkpoint, model)
     except VerificationError as error:  # one network that diverges need not end the search
@@ -148,7 +161,8 @@ def _enter(name: str, model: Path, precision: Precision, data: StrPath, threads:
     path = model.with_name(f"{name} {precision}.rtd")
     try:
         if not path.exists():
-            build(model, path, Recipe(precision=precision, threads=threads), None if precision == "fp32" else data)
+            with _quietly():
+                build(model, path, Recipe(precision=precision, threads=threads), None if precision == "fp32" else data)
     except RtdefectError as error:
         log.info("%s %s is left out: %s", name, precision, error)
         return []
