@@ -17,10 +17,10 @@ sample() { "$1/bin/python" -c 'import pathlib, rtdefect.data.generated as g; g.w
 for python in "$@"; do
   rm -rf env wheels
   "$python" -m venv env
-  env/bin/pip wheel -q --no-deps -w wheels "$checkout" -Ccmake.define.RTDEFECT_CUDA=OFF
+  SKBUILD_CMAKE_DEFINE=CMAKE_CUDA_COMPILER=NOTFOUND env/bin/pip wheel -q --no-deps -w wheels "$checkout"
   env/bin/pip download -q -d wheels "$(echo wheels/rtdefect-*.whl)[build,openvino,report,serve,cluster]"
   env/bin/pip install -q --no-index --find-links wheels rtdefect
-  megabytes=$(du -sm env | cut -f1)
+  megabytes=$(du -s --block-size=MB env | cut -dM -f1)
   sample env
   # Any connection or name lookup, from Python or from a native library, shows as a system call.
   if command -v strace >/dev/null; then
@@ -28,19 +28,21 @@ for python in "$@"; do
     [ "$(grep -c AF_INET calls)" = 0 ]
   fi
   env/bin/rtdefect predict --engine neu-paper p >/dev/null
+  echo "the base install takes $megabytes MB"
   [ "$megabytes" -lt 400 ]
 
   env/bin/pip install -q --no-index --find-links wheels "rtdefect[build,openvino,report,serve,cluster]"
-  env/bin/rtdefect enroll --engine neu-fast p -o enrolled.rtd --force >/dev/null 2>&1
-  env/bin/rtdefect build enrolled.rtd -o x.rtd --calibration p --force >/dev/null 2>&1
+  env/bin/rtdefect enroll --engine neu-fast p -o enrolled.rtd --force >/dev/null
+  env/bin/rtdefect build enrolled.rtd -o x.rtd --calibration p --force >/dev/null
   env/bin/rtdefect eval --engine x.rtd p --report report.html >/dev/null
   env/bin/rtdefect inspect --engine x.rtd p/pits --report map.html >/dev/null 2>&1
-  timeout --preserve-status 5 env/bin/rtdefect serve --engine x.rtd --port 0 --modbus-port 0 2>/dev/null
+  plc=$(env/bin/python -c 'import sys; print("--modbus-port=0" * (sys.version_info >= (3, 11)))')
+  timeout --preserve-status 15 env/bin/rtdefect serve --engine x.rtd --port 0 $plc
   env/bin/python -c 'import distributed, rtdefect.line.archive'
   read -ra flags <<<"$(env/bin/rtdefect doctor --cflags --libs)"
   cc "$checkout/examples/controller.c" "${flags[@]}" -o controller
   head -c 40000 /dev/urandom | ./controller "$work/env" neu-fast 200 200 >/dev/null
-  echo "$("$python" -V): passed; the base install takes $megabytes MB"
+  echo "$("$python" -V): passed"
 done
 
 "$1" -m venv from-git

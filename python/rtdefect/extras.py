@@ -10,7 +10,7 @@ _MODULES = {
     "openvino": ("openvino",),
     "cuda": ("cuda",),
     "report": ("matplotlib", "sklearn"),
-    "serve": ("starlette", "uvicorn", "httptools", "prometheus_client", "pymodbus"),
+    "serve": ("starlette", "uvicorn", "httptools", "prometheus_client"),
     "cluster": ("distributed",),
 }
 EXTRAS = tuple(_MODULES)

@@ -8,16 +8,17 @@ import socket
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import uvicorn
 
 from rtdefect.errors import InputError, UnavailableError
+from rtdefect.extras import install_command
 from rtdefect.line.inspector import check_scale
 from rtdefect.runtime.engine import Engine, load
 from rtdefect.serve.app import make_app
 from rtdefect.serve.gate import STALL_S, Gate, WatchedConnection, is_loopback
-from rtdefect.serve.modbus import Network, PlcServer
 from rtdefect.serve.registers import MAX_CODE
 from rtdefect.serve.station import DRAINING, Station
 
@@ -46,13 +47,15 @@ class Listening:
             raise InputError(f"listening on {self.host!r} needs a token; give --token-file, or set RTDEFECT_TOKEN")
         if self.modbus_port is not None and not is_loopback(self.plc_host) and not self.modbus_allow:
             raise InputError(f"Modbus has no tokens, so on {self.plc_host!r} it needs --modbus-allow PLC_ADDRESS")
+        if self.modbus_port is not None and not find_spec("pymodbus"):
+            raise UnavailableError(f"the PLC link needs Python 3.11 or later, and then {install_command('serve')}")
         self.plc_clients()
 
     @property
     def plc_host(self) -> str:
         return self.host if self.modbus_host is None else self.modbus_host
 
-    def plc_clients(self) -> list[Network]:
+    def plc_clients(self) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
         try:
             return [ipaddress.ip_network(each, strict=False) for each in self.modbus_allow or ("127.0.0.0/8", "::1")]
         except ValueError as error:
@@ -131,6 +134,8 @@ async def _run(
     loop.add_signal_handler(signal.SIGHUP, hangups.put_nowait, None)
     async with AsyncExitStack() as stack:
         if listening.modbus_port is not None:
+            from rtdefect.serve.modbus import PlcServer
+
             plc = PlcServer(stations, listening.plc_host, listening.modbus_port, listening.plc_clients())
             if not await plc.listen():
                 raise UnavailableError(
