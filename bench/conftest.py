@@ -24,7 +24,7 @@ def pytest_generate_tests(metafunc):
 
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("figures")
-    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+    for report in (each for kind in ("passed", "failed") for each in terminalreporter.getreports(kind)):
         for _, line in report.user_properties:
             terminalreporter.line(f"{report.head_line}: {line}")
 

@@ -38,7 +38,6 @@ def best_frames_per_s(engine):
     return max(1e3 * len(batch) / timing.p50_ms for batch, timing in zip(batches, timings, strict=True))
 
 
-@pytest.mark.xfail(reason="each frame's future costs Python time that the GIL keeps from overlapping")
 def test_eight_threads_keep_the_engine_busy(engine, race):
     frames, rounds = camera_frames(engine, 64), 4
 

@@ -24,7 +24,7 @@ from rtdefect.training.options import EpisodicOptions
 from rtdefect.training.scratch import CosineClassifier, muon
 from rtdefect.training.whitening import class_means, set_affine, whitening_matrix
 
-_SIZES_PX = {"fast": 144, "paper": 224}
+_PAPER_SIZE_PX = 224
 _RIDGE = 0.002
 _FINE_TUNING_RATES = {"fast": 5e-4, "paper": 2e-4}
 _SCRATCH_RATE = 0.01
@@ -38,11 +38,14 @@ _VALIDATION_EPISODES = 200
 
 
 class Episodic(Classifier):
+    fast_size_px: int  # about the largest at which the network runs four times as fast as a stock ResNet-18
+
     def __init__(
         self, architecture: Odnet | Lie, weights: str | None, splits: Splits, options: EpisodicOptions
     ) -> None:
         network = architecture.build(weights)
-        shape = shape_with_area(splits.train, options.size_px or _SIZES_PX[options.preset])
+        size_px = options.size_px or (self.fast_size_px if options.preset == "fast" else _PAPER_SIZE_PX)
+        shape = shape_with_area(splits.train, size_px)
         super().__init__(architecture, network, load_corpus(splits, shape, options.bit_depth))
         self.options = options
         self.is_pretrained = weights is not None

@@ -20,6 +20,7 @@ BETA = 0.574
 
 class LieTraining(Episodic):
     family = "lie"
+    fast_size_px = 128
     options: LieOptions
 
     def __init__(self, splits: Splits, options: LieOptions) -> None:

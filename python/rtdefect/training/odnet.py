@@ -19,6 +19,7 @@ _BACKBONES = {"fast": FAST_BACKBONE, "paper": "resnet18.tv_in1k"}
 
 class OdnetTraining(Episodic):
     family = "odnet"
+    fast_size_px = 144
 
     def __init__(self, splits: Splits, options: OdnetOptions) -> None:
         source, is_fast = options.backbone or _BACKBONES[options.preset], options.preset == "fast"

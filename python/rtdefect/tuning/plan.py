@@ -25,7 +25,7 @@ def _ladder(pretrained: bool) -> Iterator[Trial]:
         yield Trial("odnet 224 px", OdnetOptions(size_px=224, epochs=40), 2.5)
     yield Trial("sokd slim x2 128 px", SokdOptions(teacher="none", width=2, size_px=128), 1)
     if pretrained:
-        yield Trial("lie 144 px", LieOptions(epochs=40), 1)
+        yield Trial("lie 128 px", LieOptions(epochs=40), 1)
     yield Trial("sokd slim 64 px", SokdOptions(teacher="none", size_px=64), 0.6)
     yield Trial("sokd Unit-2 128 px", SokdOptions(teacher="none", unit="bottleneck", units=2, size_px=128), 1.5)
 
