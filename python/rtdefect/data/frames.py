@@ -71,7 +71,7 @@ class FrameSpec:
 
         Each resize gives up the GIL, and winning it back from a busy thread takes longer than the resize.
         """
-        shape = getattr(frames[0], "shape", ()) if len(frames) > 1 else ()
+        shape: Any = getattr(frames[0], "shape", ()) if len(frames) > 1 else ()
         if len(shape) != 2 or not 0 < shape[0] * shape[1] <= _MAX_STACKED_PIXELS:
             return None
         if shape[0] % self.height_px or shape[1] % self.width_px:

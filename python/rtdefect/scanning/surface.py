@@ -85,7 +85,7 @@ def _shrunk(band: Band, shrink: int) -> tuple[Pixels, Flags]:
 
 
 def _within(pixels: Pixels, low: float, high: float) -> Pixels:
-    return cv2.inRange(pixels, low, high)  # type: ignore[call-overload]
+    return cv2.inRange(pixels, low, high)  # type: ignore[return-value]
 
 
 def _shares(flags: Pixels, axis: int) -> NDArray[Any]:

@@ -5,6 +5,7 @@ import hmac
 import ipaddress
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -106,7 +107,7 @@ class WatchedConnection(HttpToolsProtocol):
         super().on_message_begin()
         self._watch()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:
         super().data_received(data)
         if self.cycle and self.cycle.response_complete and not self._alarm:  # the body of a request already refused
             self.timeout_keep_alive_task = self.loop.call_later(STALL_S, self.timeout_keep_alive_handler)
