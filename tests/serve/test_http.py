@@ -96,7 +96,7 @@ def test_clients_that_stall_or_vanish(server):
     with socket.create_connection(("127.0.0.1", server.port), 30) as stalled:
         stalled.sendall(b"POST /v2 HTTP/1.1\r\nHost: loc")
         with socket.create_connection(("127.0.0.1", server.port), 30) as vanishing:
-            vanishing.sendall(f"POST {INFER} HTTP/1.1\r\nContent-Length: 99\r\n\r\n{{".encode())
+            vanishing.sendall(f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{{".encode())
         assert server.ask(INFER, request_of())[0] == 200
         assert stalled.recv(1000).startswith(b"HTTP/1.1 408")
 
@@ -155,7 +155,8 @@ def test_reloading_by_signal_and_by_request(server, client, engine, frames):
 
 def test_sigterm_lets_a_request_finish():
     body = json.dumps(request_of()).encode()
-    head = f"POST /v2/models/neu-fast/infer HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
+    head = "POST /v2/models/neu-fast/infer HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n"
+    head += f"Content-Length: {len(body)}\r\n\r\n"
     with running("--engine", "neu-fast") as server, socket.create_connection(("127.0.0.1", server.port), 30) as slow:
         slow.sendall(head.encode())
         assert b"100 Continue" in slow.recv(1000)
