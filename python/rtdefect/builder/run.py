@@ -64,7 +64,10 @@ def build(
     passed = [outcome for outcome in outcomes if outcome.program]
     if not passed:
         reasons = "; ".join(f"{outcome.candidate}: {outcome.finding.objection}" for outcome in outcomes)
-        raise VerificationError(f"no candidate passed, so {output} was not written ({reasons}); try --precision auto")
+        raise VerificationError(
+            f"no candidate passed, so {output} was not written ({reasons}); try --precision auto, "
+            "or accept some loss with --max-drop"
+        )
     if is_remote:
         log.warning(
             "there is no such GPU here, so nothing was timed and the guard ran the typed graph on the CPU; "
