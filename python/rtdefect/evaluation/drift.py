@@ -13,6 +13,7 @@ from rtdefect.data.pictures import Pixels, compressed
 from rtdefect.evaluation.scoring import Evaluation, answers_of
 from rtdefect.progress import tracked
 from rtdefect.runtime.engine import Engine
+from rtdefect.runtime.fitting import evenly
 
 MAX_PICTURES = 2000
 
@@ -32,11 +33,6 @@ class DriftScore:
     pictures: int
     accuracy: float
     unknown_share: float
-
-
-def evenly(count: int, most: int) -> NDArray[np.int64]:
-    """At most `most` of `count` rows, evenly spread."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
 def score_drifts(engine: Engine, evaluation: Evaluation) -> dict[str, DriftScore]:

@@ -8,13 +8,14 @@ from sklearn.manifold import TSNE
 
 from rtdefect.data.frames import to_grey
 from rtdefect.evaluation import labels
-from rtdefect.evaluation.drift import DriftScore, evenly
+from rtdefect.evaluation.drift import DriftScore
 from rtdefect.evaluation.scoring import Evaluation
 from rtdefect.report import plots
 from rtdefect.report.heatmap import HeatMaps
 from rtdefect.report.pages import write_page
 from rtdefect.runtime.classes import UNKNOWN_LABEL
 from rtdefect.runtime.engine import Engine
+from rtdefect.runtime.fitting import evenly
 
 # These bound the page's size and time for any number of pictures and classes.
 _MAP_POINTS = 2000

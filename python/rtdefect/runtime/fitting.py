@@ -73,8 +73,13 @@ def fit_table(train: Labelled, held_out: Labelled, metric: Metric, settings: Tab
     return replace(table, temperature=fit_temperature(distances, held_out.targets))
 
 
+def evenly(count: int, most: int) -> NDArray[np.int64]:
+    """At most `most` of `count` rows, evenly spread."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
 def spread_sample(points: Floats) -> Floats:
-    return points[np.linspace(0, len(points) - 1, min(len(points), SAMPLE_SIZE)).round().astype(int)]
+    return points[evenly(len(points), SAMPLE_SIZE)]
 
 
 def upper_quantile(values: NDArray[np.float64], rate: float) -> float:
