@@ -12,6 +12,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset PYTHONPATH
 [ $# -gt 0 ] || set -- python3
+megabytes() { du -s --block-size=1000000 env | cut -f1; }
 sample() { "$1/bin/python" -c 'import pathlib, rtdefect.data.generated as g; g.write_dataset(pathlib.Path("p"), 12)'; }
 
 for python in "$@"; do
@@ -19,8 +20,9 @@ for python in "$@"; do
   "$python" -m venv env
   SKBUILD_CMAKE_DEFINE=CMAKE_CUDA_COMPILER=NOTFOUND env/bin/pip wheel -q --no-deps -w wheels "$checkout"
   env/bin/pip download -q -d wheels "$(echo wheels/rtdefect-*.whl)[build,openvino,report,serve,cluster]"
+  empty=$(megabytes)
   env/bin/pip install -q --no-index --find-links wheels rtdefect
-  megabytes=$(du -s --block-size=MB env | cut -dM -f1)
+  echo "the base install adds $(($(megabytes) - empty)) MB (the aim is under 400) to an empty environment of $empty"
   sample env
   # Any connection or name lookup, from Python or from a native library, shows as a system call.
   if command -v strace >/dev/null; then
@@ -28,7 +30,6 @@ for python in "$@"; do
     [ "$(grep -c AF_INET calls)" = 0 ]
   fi
   env/bin/rtdefect predict --engine neu-paper p >/dev/null
-  echo "the base install takes $megabytes MB (the aim is under 400)"
 
   env/bin/pip install -q --no-index --find-links wheels "rtdefect[build,openvino,report,serve,cluster]"
   env/bin/rtdefect enroll --engine neu-fast p -o enrolled.rtd --force >/dev/null

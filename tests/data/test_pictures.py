@@ -9,7 +9,7 @@ from PIL import Image
 
 from rtdefect import InputError
 from rtdefect.data.frames import to_grey
-from rtdefect.data.pictures import find_files, read_picture
+from rtdefect.data.pictures import SUFFIXES, find_files, read_picture
 
 GREY = np.random.default_rng(0).integers(0, 256, (30, 40), np.uint8)
 
@@ -66,6 +66,16 @@ def test_a_png_that_claims_a_huge_size_is_refused_from_its_header(tmp_path, side
     (tmp_path / "bomb.png").write_bytes(content)
     with pytest.raises(InputError, match=r"bomb\.png is over the limit"):
         read_picture(tmp_path / "bomb.png")
+
+
+@pytest.mark.parametrize("suffix", sorted(SUFFIXES - {".ppm"}))
+def test_every_format_is_measured_before_it_is_decoded(tmp_path, suffix, monkeypatch):
+    cv2.imwrite(str(path := tmp_path / f"x{suffix}"), GREY)
+    monkeypatch.setattr("rtdefect.data.pictures.MAX_PIXELS", GREY.size)
+    assert read_picture(path).shape[:2] == GREY.shape
+    monkeypatch.setattr("rtdefect.data.pictures.MAX_PIXELS", GREY.size - 1)
+    with pytest.raises(InputError, match="over the limit"):
+        read_picture(path)
 
 
 def test_listing_skips_clutter_sorts_naturally_and_survives_a_link_loop(tmp_path):

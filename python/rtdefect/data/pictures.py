@@ -3,13 +3,12 @@
 import io
 import os
 import re
-import warnings
 from pathlib import Path
 
 import cv2
+import imagesize
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from rtdefect.errors import InputError
 from rtdefect.files import StrPath
@@ -20,10 +19,6 @@ RawPixels = NDArray[np.uint8 | np.uint16]
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512 << 20
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
-_FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-
-# Pillow only reads headers here. What it would warn of is then refused with a message that names the file.
-warnings.filterwarnings("ignore", "Image size|Corrupt EXIF", module="PIL")
 
 
 def is_clutter(name: str) -> bool:
@@ -102,14 +97,8 @@ def compressed(grey: Pixels, jpeg_quality: int) -> Pixels:
 
 def _check_header(content: bytes, name: str) -> None:
     """Refuses an oversized picture before memory is spent on it; OpenCV cannot read a header alone."""
-    too_large = f"{name} is over the limit of {MAX_PIXELS // 10**6} million pixels; cut it into frames"
-    try:
-        width, height = Image.open(io.BytesIO(content), formats=_FORMATS).size
-    except Image.DecompressionBombError as error:
-        raise InputError(too_large) from error
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{name} is truncated or not a picture; copy it again, or save it as {', '.join(_FORMATS)}"
-        ) from error
+    width, height = imagesize.get(io.BytesIO(content), exif_rotation=False)
+    if min(width, height) < 1:
+        raise InputError(f"{name} is truncated or not a picture; copy it again, or save it as PNG, BMP, TIFF or JPEG")
     if width * height > MAX_PIXELS:
-        raise InputError(too_large)
+        raise InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} million pixels; cut it into frames")
