@@ -69,17 +69,21 @@ void copy_text(std::string_view text, char* to, size_t size) {
   to[text.copy(to, length)] = '\0';
 }
 
-// 8-bit pixels are used where they lie.
-py::object as_array(py::handle module, const rtdefect_frame& frame, size_t index) {
+// The pixels, where they lie.
+py::array view(const rtdefect_frame& frame) {
   expect(frame.pixels, "a frame's pixels are null");
   expect(frame.width_px > 0 && frame.height_px > 0, "a frame's width and height must be above 0");
   expect(frame.bit_depth >= 8 && frame.bit_depth <= 16, "a frame's bit_depth must be 8 to 16");
   const int64_t bytes = frame.bit_depth > 8 ? 2 : 1;
   expect(frame.stride_bytes >= bytes * frame.width_px, "a frame's stride is shorter than its row");
-  const py::array pixels(bytes == 1 ? py::dtype::of<uint8_t>() : py::dtype::of<uint16_t>(),
-                         {frame.height_px, frame.width_px}, {frame.stride_bytes, bytes},
-                         frame.pixels, /*base=*/py::none());
-  return bytes == 1 ? py::object(pixels) : module.attr("grey")(pixels, frame.bit_depth, index);
+  return py::array(bytes == 1 ? py::dtype::of<uint8_t>() : py::dtype::of<uint16_t>(),
+                   {frame.height_px, frame.width_px}, {frame.stride_bytes, bytes}, frame.pixels,
+                   /*base=*/py::none());
+}
+
+py::object as_grey(py::handle module, const rtdefect_frame& frame, size_t index) {
+  const py::object pixels = view(frame);
+  return frame.bit_depth == 8 ? pixels : module.attr("grey")(pixels, frame.bit_depth, index);
 }
 
 void copy_event(const py::tuple& found, rtdefect_event& to) {
@@ -126,7 +130,7 @@ rtdefect_status rtdefect_predict(rtdefect_engine* engine, const rtdefect_frame* 
   return in_python([&](py::handle module) {
     expect(count == 0 || (frames && verdicts), "frames and verdicts cannot be null");
     py::list arrays(count);
-    for (size_t i = 0; i < count; ++i) arrays[i] = as_array(module, frames[i], i);
+    for (size_t i = 0; i < count; ++i) arrays[i] = as_grey(module, frames[i], i);
     const py::tuple answer = module.attr("decide")(number(engine), arrays);
     const auto* records = static_cast<const rtdefect::Verdict*>(answer[0].cast<py::array>().data());
     const auto id = answer[1].cast<std::string>();
@@ -174,8 +178,8 @@ rtdefect_status rtdefect_line_push(rtdefect_line* line, const rtdefect_frame* ro
                                    const double* position_m) {
   return in_python([&](py::handle module) {
     expect(rows, "rows cannot be null");
-    module.attr("drive_line")(number(line), "push", as_array(module, *rows, 0),
-                              position_m ? py::cast(*position_m) : py::none());
+    module.attr("drive_line")(number(line), "push", view(*rows),
+                              position_m ? py::cast(*position_m) : py::none(), rows->bit_depth);
   });
 }
 

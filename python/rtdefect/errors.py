@@ -10,7 +10,11 @@ class InputError(RtdefectError, ValueError):
 
 
 class FormatError(RtdefectError):
-    """A checkpoint, model or engine is missing, damaged, or written by a newer release."""
+    """A checkpoint, model or engine is missing, damaged, or cannot be read."""
+
+
+class NewerFormatError(FormatError):
+    """The file is sound, but needs a newer release."""
 
 
 class UnavailableError(RtdefectError):

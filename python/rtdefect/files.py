@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,13 +28,17 @@ def prepare_output(path: Path, *inputs: StrPath) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    temporary = path.with_name(f".{secrets.token_hex(6)}.part")
+    """As with any other program, a link stays a link, and a file keeps its permissions."""
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{secrets.token_hex(6)}.part")
     try:
         with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        temporary.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; what was there is unchanged") from error
     finally:

@@ -3,13 +3,14 @@
 import functools
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 import rtdefect
-from rtdefect.backends import why_unavailable
+from rtdefect.backends import openvino, why_unavailable
 from rtdefect.backends.tensorrt.compiler import find_target
 from rtdefect.builder.candidates import Candidate
 from rtdefect.builder.evidence import gather_evidence
@@ -81,3 +82,31 @@ def test_a_verdict_depends_on_neither_batch_nor_thread(loaded, frames):
 def test_black_and_white_frames_get_finite_answers(loaded):
     result = loaded.predict([np.full((64, 64), level, np.uint8) for level in (0, 255)])
     assert np.isfinite([result.scores, result.novelty]).all()
+    assert (result.unknown.all(), "ok" in result.labels) == (True, False)
+
+
+def test_openvino_is_held_to_fp32(model, monkeypatch):
+    core = openvino._core()
+    spy = Mock(wraps=core)
+    monkeypatch.setattr(openvino, "_core", lambda: spy)
+    compiled = openvino.compile_graph(open_engine(model).content.network, 1, 1)
+    assert spy.compile_model.call_args.args[2]["INFERENCE_PRECISION_HINT"] == "f32"  # on any processor
+    assert compiled.get_property("INFERENCE_PRECISION_HINT").to_string() == "f32"
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("margin", [0.99, 1.01])
+def test_real_pictures_near_a_threshold_fall_on_the_checkpoints_side(
+    built, trained, family, backend, margin, real_data
+):
+    paths = find_files(real_data / "neu-cls")[::60]
+    with rtdefect.load(built(family, backend, "fp32"), threads=1) as engine, torch.no_grad():
+        frames = torch.from_numpy(engine.frame_spec.prepare_all(paths))
+        points = load_checkpoint(trained(family).checkpoint).network.points(frames).numpy()
+        for path, point in zip(paths, points, strict=True):
+            threshold = margin * float(np.linalg.norm(engine.classes.means - point, axis=1).min())
+            table = replace(
+                engine.classes, rows=tuple(replace(row, threshold=threshold) for row in engine.classes.rows)
+            )
+            (ours,), (theirs,) = engine.pipeline.decide([path], table), table.decide_points(point[None])
+            assert (ours["code"], ours["unknown"]) == (theirs["code"], margin < 1)

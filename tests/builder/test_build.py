@@ -11,7 +11,7 @@ from rtdefect import InputError, UnavailableError, VerificationError
 from rtdefect.builder import graphs, precision
 from rtdefect.builder.candidates import Candidate
 from rtdefect.builder.evidence import Evidence, gather_evidence
-from rtdefect.builder.guard import Guard
+from rtdefect.builder.guard import Finding, Guard
 from rtdefect.builder.precision import Typer
 from rtdefect.builder.recipe import Recipe, read_recipe
 from rtdefect.builder.run import build
@@ -83,6 +83,35 @@ def test_the_guard_sees_one_rare_class_suffer(model):
     guard = Guard(runner(targets), card, Evidence(frames, frames, targets, 0), max_drop=0.01)
     assert guard.examine(runner(targets), "int8").objection is None
     assert guard.examine(runner(np.r_[targets[:-1], 0]), "int8").objection == "it loses 1 of 3 pictures of pits"
+
+
+def test_the_guard_sees_clean_frames_turn_into_alarms(model):
+    card = open_engine(model).content.card
+    table, frames = card.classes, np.zeros((100, 64, 64), np.uint8)
+    away = table.means[0] - table.means[1:].mean(0)
+
+    def runner(alarms):
+        novelties = np.where(np.arange(100) < alarms, 1.01, 0.99)[:, None].astype(np.float32)
+        points = table.means[0] + novelties * table.thresholds[0] * away / np.linalg.norm(away)
+        return lambda batch: points[: len(batch)]
+
+    guard = Guard(runner(0), card, Evidence(frames, frames, np.zeros(100, int), 0), max_drop=0.01)
+    assert guard.examine(runner(3), "int8") == Finding("it loses 3 of 100 pictures of ok", 3)
+
+
+def test_auto_says_what_it_left_out_and_why(model, tmp_path, caplog, monkeypatch):
+    caplog.set_level("INFO", "rtdefect")
+    monkeypatch.setattr("rtdefect.backends.has_extra", lambda extra: False)
+    build(model, tmp_path / "x.rtd")
+    assert "openvino is left out: OpenVINO is not installed" in caplog.text
+    with pytest.raises(UnavailableError, match="OpenVINO is not installed"):
+        build(model, tmp_path / "x.rtd", Recipe("openvino"))
+
+
+@pytest.mark.parametrize("settings", [{"backend": "openvino"}, {"precision": "int8"}], ids=str)
+def test_a_portable_engine_cannot_lack_its_fallback(settings):
+    with pytest.raises(InputError, match="--portable ends in FP32"):
+        Recipe(portable=True, **settings)
 
 
 def with_scaled_layer(model, path, factor):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from rtdefect import InputError
-from rtdefect.data.dataset import read_dataset
+from rtdefect.data.dataset import read_dataset, read_samples
+from rtdefect.data.masks import read_mask
 from rtdefect.data.samples import Box, match_class
 
 
@@ -38,10 +39,25 @@ def test_split_folders(tmp_path):
 
 
 def test_a_flat_folder(tmp_path):
-    touch(tmp_path, "Cr_12.bmp", "rolled-in_scale_7.jpg", "oil spot (3).png")
-    assert [label for _, label, _ in listed(tmp_path)] == ["Cr", "oil spot", "rolled-in_scale"]
-    with pytest.raises(InputError, match=r"0001\.png has no class in its name"):
-        read_dataset(touch(tmp_path, "0001.png"))
+    touch(tmp_path, "Cr_12.bmp", "rolled-in_scale_7.jpg", "oil spot (3).png", "Cr_12 (2).bmp", "Cr_12 - Copy.bmp")
+    assert [label for _, label, _ in listed(tmp_path)] == [*["Cr"] * 3, "oil spot", "rolled-in_scale"]
+
+
+@pytest.mark.parametrize("name", ["0001.png", "IMG_0001.jpg", "2027-01-04_17.png", "frame_12_3.bmp"])
+def test_a_cameras_file_name_is_no_class(tmp_path, name):
+    with pytest.raises(InputError, match=f"{name} has no class in its name"):
+        read_dataset(touch(tmp_path, name, "@eaDir/x.png"))
+    assert [sample.label for sample in read_samples(tmp_path, "ok")] == [""]
+
+
+def test_pictures_beside_a_split_are_not_dropped_silently(tmp_path, caplog):
+    read_dataset(touch(tmp_path, "Cr_1.png", "test/Cr_2.png"))
+    assert "1 pictures lie outside train, val and test" in caplog.text
+
+
+def test_a_class_folder_that_is_not_utf_8(tmp_path):
+    with pytest.raises(InputError, match="is not UTF-8"):
+        read_dataset(touch(tmp_path, "Walzsch\udce4den/a.png"))
 
 
 def voc(*objects, filename="stale.jpg"):
@@ -63,6 +79,19 @@ def test_pascal_voc(tmp_path):
     (tmp_path / "ImageSets/Main/val.txt").write_text("a\r\n")
     assert listed(tmp_path) == [("a.jpg", "scratch", "val"), ("b.jpg", "ok", None)]
     assert read_dataset(tmp_path)[0].boxes == (Box("pit", 0, 0, 8, 8), Box("scratch", 0, 0, 10, 10))
+
+
+def test_pascal_voc_as_labelling_tools_leave_it(tmp_path):
+    touch(tmp_path, "OK/2.png", "other/3.png", "VOC/ImageSets/Main/test.txt")
+    (tmp_path / "VOC/ImageSets/Main/test.txt").write_text("2")
+    (tmp_path / "camera.xml").write_bytes("<相机/>".encode("gb2312"))
+    for coil in "ab":
+        touch(tmp_path, f"{coil}/images/1.png", f"{coil}/boxes/1.xml")
+        (tmp_path / f"{coil}/boxes/1.xml").write_text(voc((coil, 1, 1, 8, 8)))
+    found = [
+        (sample.path.relative_to(tmp_path).parts[0], sample.label, sample.split) for sample in read_dataset(tmp_path)
+    ]
+    assert found == [("a", "a", None), ("b", "b", None), ("OK", "ok", "test")]
 
 
 @pytest.mark.parametrize(
@@ -132,8 +161,6 @@ def test_each_public_set_loads_as_it_is(real_data, name, pictures, classes):
 
 @pytest.mark.parametrize("mask_name", ["a.png", "a_mask.png", "a_GT.bmp"])
 def test_masks_as_people_name_them(tmp_path, mask_name):
-    from rtdefect.data.masks import read_mask
-
     for name, pixels in {"images/a.jpg": [9] * 3, "images/b.jpg": [9] * 3, f"masks/{mask_name}": [0, 1, 2]}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         cv2.imwrite(str(tmp_path / name), np.array([pixels], np.uint8))
@@ -143,3 +170,24 @@ def test_masks_as_people_name_them(tmp_path, mask_name):
     marked.mask.rename(marked.mask.with_stem("c"))
     with pytest.raises(InputError, match="does not match one picture"):
         read_dataset(tmp_path)
+
+
+def test_a_split_inside_images_and_masks(tmp_path):
+    touch(tmp_path, "images/train/a.png", "images/train/b.png", "images/val/pit/c.png", "masks/train/a.png")
+    cv2.imwrite(str(tmp_path / "masks/train/a.png"), np.ones((2, 2), np.uint8))
+    assert listed(tmp_path) == [("a.png", "defect", "train"), ("b.png", "ok", "train"), ("c.png", "pit", "val")]
+
+
+@pytest.mark.parametrize(
+    ("pixels", "marked"),
+    [
+        (np.arange(21)[None], 20),
+        (np.arange(0, 256, 8)[None], 16),
+        (np.array([[[0, 0, 0, 0], [0, 0, 0, 255], [0, 0, 0, 255]]]), 2),
+        (np.array([[[0, 0, 0, 255], [0, 0, 128, 255]]]), 1),
+    ],
+    ids=["instances", "blurred", "black on a transparent layer", "opaque colour"],
+)
+def test_masks_as_people_paint_them(tmp_path, pixels, marked):
+    cv2.imwrite(str(tmp_path / "a.png"), pixels.astype(np.uint8))
+    assert read_mask(tmp_path / "a.png").sum() == marked

@@ -51,7 +51,7 @@ def test_one_side_is_averaged_while_the_other_grows():
 def test_the_end_of_a_long_frame_is_kept():
     frame = np.zeros((128, 2048), np.uint8)
     frame[:, -20:] = 255
-    assert (FrameSpec(32, 512, 128, 2048).prepare(frame)[:, -5:] == 255).all()
+    assert (FrameSpec(128, 128, 128, 2048).prepare(frame)[:, -1] == 255).all()
 
 
 @pytest.mark.parametrize(

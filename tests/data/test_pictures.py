@@ -78,6 +78,14 @@ def test_every_format_is_measured_before_it_is_decoded(tmp_path, suffix, monkeyp
         read_picture(path)
 
 
+@pytest.mark.parametrize("dtype", ["u1", ">u2"])
+def test_no_page_of_a_tiff_is_skipped_silently(tmp_path, dtype):
+    page = Image.fromarray(GREY.astype(dtype))
+    page.save(tmp_path / "burst.tif", save_all=True, append_images=[page])
+    with pytest.raises(InputError, match=r"burst\.tif is a TIFF of several pages"):
+        read_picture(tmp_path / "burst.tif")
+
+
 def test_listing_skips_clutter_sorts_naturally_and_survives_a_link_loop(tmp_path):
     for name in ("f_10.BMP", "f_2.png", "._f_2.png", "Thumbs.db", ".DS_Store", "__MACOSX/f_1.png", "sub/a.jpg"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -44,6 +44,18 @@ def test_classes_that_the_engine_lacks_are_reported_apart(engine_path, tmp_path,
     assert (scores["pictures"], scores["other_classes"]["crack"]["pictures"]) == (4, 4)
 
 
+def test_a_strange_defect_that_passes_as_ok_is_not_found(engine_path, data, tmp_path, cli):
+    for label, source in {"ok": "ok", "pits": "pits", "unseen": "ok"}.items():
+        shutil.copytree(data / source, tmp_path / label)
+    assert cli("eval", "--engine", engine_path, tmp_path, "--json").json()["detection"]["found"] == pytest.approx(
+        0.5, abs=0.1
+    )
+
+
+def test_episode_options_need_episodes(engine_path, data, cli):
+    assert "add --episodes" in cli("eval", "--engine", engine_path, data, "--shots", 1).err
+
+
 def test_neus_abbreviations_match_the_starters(real_data, tmp_path, cli):
     for folder in (real_data / "neu-cls").iterdir():
         shutil.copy(min(folder.iterdir()), tmp_path)

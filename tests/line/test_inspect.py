@@ -96,6 +96,23 @@ def test_an_archive_resumes_by_engine_and_content(window_path, trained, coil, tm
     assert len(list((tmp_path / "out").glob("*/*.json"))) == 4
 
 
+def test_each_coil_of_an_archive_answers_for_itself(window_path, tmp_path, cli):
+    (frame,) = coil_frames([], 1, (3000, 400))
+    for name, pixels in {"a": frame // 3, "b": frame // 3, "c": frame * 0, "d": None}.items():
+        (folder := tmp_path / "archive" / name).mkdir(parents=True)
+        if pixels is not None:
+            cv2.imwrite(str(folder / "0.png"), pixels)
+    ran = cli("inspect", "--engine", window_path, folder.parent, "--archive", "-o", tmp_path, "--threads", 1, "--json")
+    counts = [(each["alarms"] > 0, each["rows_not_inspected"]) for each in ran.json()["coils"]]
+    assert (counts, "d holds no pictures" in ran.err) == ([(True, 0), (True, 0), (False, 3000)], True)
+
+
+def test_a_failed_inference_is_an_error(window_path, coil, cli, monkeypatch):
+    monkeypatch.setattr("rtdefect.line.workers.examine", lambda *_: 1 / 0)
+    ran = cli("inspect", "--engine", window_path, coil)
+    assert (ran.code, "division by zero" in ran.err, "3072 rows not inspected" in ran.out) == (2, True, True)
+
+
 def test_a_cluster_survives_a_killed_worker(window_path, coil, tmp_path):
     pytest.importorskip("distributed")
     from tests.line.cluster import cluster

@@ -115,6 +115,38 @@ def test_a_view_that_is_partly_lost_is_not_inspected(window_engine):
     assert spans(run(window_engine, [half_lit])) == [("part of the strip is out of sight", 3072, 5000)]
 
 
+def test_no_row_is_in_two_spans(window_engine):
+    coil = strip(frames=5)
+    coil[3072:, :500] //= 6
+    coil[3300:3500] = 0
+    assert sum(end - start for _, start, end in spans(run(window_engine, [coil]))) == 5000 - 3072
+
+
+def test_refused_rows_keep_their_place(window_engine):
+    with Line(window_engine) as line:
+        line.push(frame := strip(frames=1))
+        with pytest.raises(rtdefect.InputError, match="--bit-depth"):
+            line.push(frame.astype(np.uint16))
+        assert spans(line.push(frame.astype(np.uint16) << 2, None, 10) + line.finish()) == [
+            ("unreadable frame", 1000, 2000)
+        ]
+
+
+@pytest.mark.parametrize("rows", [1, 16, 256])
+def test_a_steady_loss_of_rows_shows_however_they_are_pushed(window_engine, rows):
+    chunks = np.split(strip(frames=2, width=128)[:1792], 1792 // rows)
+    with Line(window_engine, 0.5) as line:
+        events = [e for i, chunk in enumerate(chunks) for e in line.push(chunk, i * rows / 1000)] + line.finish()
+    assert sum(end - start for _, start, end in spans(events)) == pytest.approx(1792 - rows, abs=40)
+
+
+def test_a_gap_after_an_encoders_reset_is_seen(window_engine):
+    chunk = strip(frames=1, width=128)[:256]
+    with Line(window_engine, 0.5) as line:
+        events = [e for at in (100, 100.128, 0, 0.128, 5.256) for e in line.push(chunk, at)] + line.finish()
+    assert spans(events) == [("dropped rows", 1024, 11_024)]
+
+
 def test_flicker_leaves_no_row_unaccounted(window_engine):
     coil = strip(frames=1)
     coil[np.arange(1000) % 6 < 2] = 0
@@ -261,3 +293,4 @@ def test_a_damaged_roll_is_told_from_chance():
     assert find_repeats([at(row, 640) for row in rng.uniform(0, 200_000, 500)], 32) == []
     (repeat,) = find_repeats(strays + roll, 32)
     assert (repeat.marks, repeat.roll_diameter_mm) == (14, pytest.approx(600, abs=1))
+    assert find_repeats([Event("defect", "x", 8192 * part, 640, 8192, 32) for part in range(6)], 32) == []

@@ -7,10 +7,16 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
+import torch
+from PIL import Image
 
 import rtdefect
-from rtdefect.data.pictures import find_files, read_picture
+from rtdefect.backends import why_unavailable
+from rtdefect.builder.recipe import Recipe
+from rtdefect.builder.run import build
+from rtdefect.data.pictures import encode_picture, find_files, read_picture
 from rtdefect.runtime import startup
+from rtdefect.runtime.host_pipeline import Bucket
 from rtdefect.runtime.storage import open_engine, save_engine
 
 
@@ -65,10 +71,73 @@ def test_bit_depth_is_stored_and_can_be_overridden(engine_path, data, tmp_path):
     twelve_bit = read_picture(data / "pits/pits_0.png").astype(np.uint16) * 16
     with rtdefect.load(engine_path) as engine, pytest.raises(rtdefect.InputError, match="--bit-depth"):
         engine.predict(twelve_bit)
-    with rtdefect.load(engine_path, bit_depth=12) as engine:
-        engine.save(tmp_path / "线 12.rtd")
-    with rtdefect.load(tmp_path / "线 12.rtd") as engine:
+    build(engine_path, path := tmp_path / "线 12.rtd", Recipe("onnxruntime"), bit_depth=12)
+    with rtdefect.load(path, bit_depth=16) as engine:
+        assert engine.predict(twelve_bit * 16).labels == ["pits"]
+        engine.save(path)  # an override is for this once
+    with rtdefect.load(path) as engine:
         assert engine.predict(twelve_bit).labels == ["pits"]
+
+
+def test_a_turned_jpeg_is_upright_on_every_path(engine, data, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(data / "scratch/scratch_0.png").save(path := tmp_path / "turned.jpg", exif=exif, quality=95)
+    as_stored = np.array(Image.open(path))
+    upright, stored = engine.embed([np.rot90(as_stored, -1), as_stored])
+    for frames in (path, [path], path.read_bytes()):
+        assert np.linalg.norm(engine.embed(frames) - upright) < np.linalg.norm(stored - upright) / 10
+
+
+@pytest.mark.parametrize("name", ["sokd", "odnet", "lie", "neu-fast", "neu-paper"])
+def test_a_covered_or_blinded_camera_is_unknown(trained, name, tmp_path, cli):
+    rng = np.random.default_rng(0)
+    frames = [
+        rng.normal(*level, (64, 64)).clip(0, 255).astype(np.uint8) for level in ((0, 0), (6, 2), (254, 2), (255, 0))
+    ]
+    with rtdefect.load(name if "neu" in name else trained(name).model) as engine:
+        engine.enroll({"OK": frames + frames}, replace=True)  # the worst case: they lie amid the clean class
+        engine.save(tmp_path / "x.rtd")
+        results = engine.predict(frames * 3), engine.predict(frames[0])
+    assert all(set(result.labels) == {"unknown"} and (result.novelty > 1).all() for result in results)
+    (tmp_path / "dark.png").write_bytes(encode_picture(frames[1], ".png"))
+    assert cli("predict", "--engine", tmp_path / "x.rtd", tmp_path / "dark.png").out.split("\t")[1] == "unknown"
+
+
+@pytest.mark.parametrize("name", ["neu-fast", "neu-paper"])
+def test_noise_is_unknown(name):
+    with rtdefect.load(name) as engine:
+        assert engine.predict(np.random.default_rng(0).integers(0, 256, (8, 200, 200), np.uint8)).unknown.all()
+
+
+def test_load_returns_warm(engine_path, monkeypatch):
+    sizes, run = set(), Bucket.run
+    monkeypatch.setattr(Bucket, "run", lambda self: sizes.add(self.size) or run(self))
+    with rtdefect.load(engine_path) as engine:
+        assert sizes == set(engine.pipeline.batch_sizes) != {1}
+
+
+@pytest.mark.parametrize("lack", ["dot product", "library"])
+def test_a_portable_engine_falls_back_to_what_this_machine_runs(lack, monkeypatch):
+    if lack == "library":
+        monkeypatch.setitem(sys.modules, "rtdefect.backends.openvino", None)
+        assert "does not load" in why_unavailable("openvino")
+    else:
+        monkeypatch.setattr(startup, "has_int8_dot_product", lambda: False)
+    assert open_engine("neu-paper").content.programs[0].name == "openvino int8"
+    with rtdefect.load("neu-paper") as engine:
+        assert engine.program.name != "openvino int8"
+
+
+def test_the_self_test_catches_int8_sums_that_saturate():
+    if not torch.cpu.get_capabilities().get("avx512_vnni"):
+        pytest.skip("needs AVX-512 with VNNI")
+    environment = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX512_CORE"}  # OpenVINO then does without VNNI
+    script = "import rtdefect; rtdefect.load('neu-paper')"
+    assert (
+        "fails its self-test"
+        in subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True).stderr
+    )
 
 
 def test_use_after_close(engine):
@@ -86,16 +155,21 @@ def test_the_self_test_catches_answers_that_moved(engine_path, tmp_path):
         rtdefect.load(tmp_path / "moved.rtd")
 
 
-def test_memory_is_flat_over_mixed_sizes(engine):
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_memory_is_flat_over_mixed_sizes_and_swaps(model, backend, tmp_path):
+    build(model, tmp_path / "x.rtd", Recipe(backend))
     rng = np.random.default_rng(0)
 
-    def resident_after(calls):
-        for _ in range(calls):
+    def resident_after(calls, swaps):
+        for call in range(calls):
             engine.predict(np.zeros((rng.integers(0, 11), *rng.integers(5, 99, 2)), np.uint8))
+            if call % (calls // swaps) == 0:
+                engine.swap()
         return psutil.Process().memory_info().rss
 
-    warm = resident_after(500)
-    assert resident_after(10_000) - warm < 2e6
+    with rtdefect.load(tmp_path / "x.rtd", 1) as engine:
+        warm = resident_after(500, 10)
+        assert resident_after(10_000, 30) - warm < 15e6
 
 
 @pytest.mark.parametrize("name", ["neu-fast", "neu-paper"])

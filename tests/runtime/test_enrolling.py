@@ -69,6 +69,8 @@ def test_bad_enrolments_leave_the_file_alone(engine_path, cracks, tmp_path, cli)
         ([cracks], "hollow holds no pictures"),
         (["--remove", "pits"], "--force"),
         ([], "nothing to do"),
+        ([write_dataset(tmp_path / "held/test", 1, 64).parent], "nothing to enrol"),
+        ([cracks / "crack", "--name", "Unknown"], "no class can be named"),
     ):
         ran = cli("enroll", "--engine", path, "-o", path, *arguments)
         assert (ran.code, message in ran.err) == (2, True)
@@ -82,3 +84,18 @@ def test_adapt_writes_a_new_engine(engine_path, data, tmp_path, cli):
     assert (report["frames"], list(report["used"])) == (40, ["ok"])
     with rtdefect.load(engine_path) as old, rtdefect.load(tmp_path / "y.rtd") as new:
         assert (old.classes.means != new.classes.means).any(axis=1).tolist() == [True, False, False, False]
+
+
+def test_a_removed_classs_code_does_not_come_back_from_another_source(engine_path, cracks, tmp_path, cli):
+    path = tmp_path / "line.rtd"
+    cli("enroll", "--engine", engine_path, cracks, "-o", path)
+    cli("enroll", "--engine", path, "--remove", "crack", "-o", path, "--force")
+    ran = cli("enroll", "--engine", engine_path, cracks, "--name", "dent", "-o", path)
+    assert (ran.code, "code 5, once a removed class's, would mean dent" in ran.err) == (2, True)
+
+
+def test_a_bad_frame_is_named_by_its_own_place(engine):
+    frames = [np.zeros((64, 64), np.uint8)] * 11 + [np.zeros((64, 64))]
+    for call in (lambda: engine.enroll({"crack": frames}), lambda: engine.adapt(frames)):
+        with pytest.raises(rtdefect.InputError, match="frame 11 is float64"):
+            call()

@@ -70,6 +70,8 @@ def test_a_newer_format_names_both_versions(engine_path, tmp_path, monkeypatch):
         save_engine(content, tmp_path / "new.rtd")
     with pytest.raises(FormatError, match="format 7, and this release reads up to 1; upgrade"):
         rtdefect.load(tmp_path / "new.rtd")
+    with pytest.raises(rtdefect.InputError, match="left as it is"):
+        save_engine(content, tmp_path / "new.rtd")
 
 
 def test_models_that_are_not_ours_or_name_other_files(model, tmp_path):
@@ -99,6 +101,20 @@ def test_overwriting_with_other_codes_needs_force(engine, tmp_path):
     assert "crazing" in open_engine(path).content.card.classes.names
     engine.save(path, force=True)
     assert "ok" in open_engine(path).content.card.classes.names
+
+
+def test_a_slip_in_the_outputs_name_destroys_nothing(engine, tmp_path):
+    (path := tmp_path / "labels.csv").write_text("path,label")
+    with pytest.raises(rtdefect.InputError, match=r"labels\.csv is not an engine"):
+        engine.save(path)
+    assert path.read_text() == "path,label"
+
+
+def test_overwriting_keeps_links_and_permissions(tmp_path):
+    (target := tmp_path / "v7.rtd").touch(0o640)
+    (link := tmp_path / "current.rtd").symlink_to(target)
+    write_atomically(link, b"new")
+    assert (link.is_symlink(), target.read_bytes(), target.stat().st_mode & 0o777) == (True, b"new", 0o640)
 
 
 def test_a_failed_write_loses_nothing(tmp_path, monkeypatch):

@@ -124,12 +124,14 @@ def test_rows_go_in_and_events_come_out(server):
     defect, span = server.ask("/v2/models/strip/line/events")[1]["events"]
     assert [event for _, answer in answers for event in answer["events"]] == [defect, span]
     assert (defect["label"], defect["along_m"]) == ("patch", pytest.approx(7.5, abs=0.024))
-    assert server.ask("/v2/models/strip/line/events?after=1")[1] == {"events": [span], "last": 2, "missed": 0}
+    page = server.ask("/v2/models/strip/line/events?after=1")[1]
+    assert page == {"events": [span], "run": answers[0][1]["run"], "last": 2, "missed": 0}
     assert metric(server, "line_events_total", kind="defect") == 1
     assert metric(server, "rows_not_inspected_total") == 50
 
     assert server.ask(route, *raw_request(np.full((1, 30, 64), 9, np.uint16)))[0] == 400
-    assert server.ask("/v2/models/strip/line/finish", "")[1]["events"][0]["height_px"] == 30
+    (refused,) = server.ask("/v2/models/strip/line/finish", "")[1]["events"]
+    assert (refused["height_px"], refused["coil"]) == (30, span["coil"] + 1)
 
 
 def test_reloading_by_signal_and_by_request(server, client, engine, frames):

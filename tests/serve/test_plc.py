@@ -1,6 +1,7 @@
 """The PLC link, read by mbpoll, which shares no code with it."""
 
 import asyncio
+import itertools
 import re
 import shutil
 import subprocess
@@ -49,6 +50,7 @@ def test_the_line_reaches_the_registers(server):
     frame[600:] = 0
     server.ask("/v2/models/strip/line/rows", *raw_request(np.stack([frame, frame * 0])))
     eventually(lambda: read(server, 2, unit=2)[0] >> FAULT_BITS.index("dark camera") & 1)
+    assert read(server, 2, unit=2)[0] >> FAULT_BITS.index("not inspected") & 1  # while the span still grows
     server.ask("/v2/models/strip/line/finish", "")
     assert read(server, 14, "3:int", 5, unit=2) == pytest.approx([1, 1400, 0, 100, 150], rel=0.2)
 
@@ -61,6 +63,31 @@ def test_nothing_can_be_written_and_strangers_are_refused(server):
     with running("--engine", "neu-fast", "--modbus-port", 0, "--modbus-allow", "127.0.0.2") as guarded:
         assert mbpoll(guarded, "-t", 3, "-r", 0).returncode != 0
         assert "refused a Modbus client at 127.0.0.1" in guarded.process.stderr.readline()
+
+
+@needs_mbpoll
+def test_a_frame_of_the_wrong_type_is_not_inspected(server):
+    (before,) = read(server, 10, "3:int")
+    assert server.ask("/v2/models/line/infer", *raw_request(np.zeros((1, 64, 64), np.float32)))[0] == 400
+    assert (read(server, 3), read(server, 10, "3:int")) == ([0], [before + 1])
+
+
+def test_a_long_request_is_no_stall(engine, monkeypatch):
+    monkeypatch.setattr(station, "_FRAMES_PER_WAIT", 1)
+    first_is_out, decide = threading.Event(), engine.pipeline.decide
+    calls = itertools.count()
+    engine.pipeline.decide = lambda *arguments: (not next(calls) or first_is_out.wait(60), decide(*arguments))[1]
+
+    async def scenario():
+        served = station.Station("line", engine, None)
+        served._beaten_s -= 10
+        task = asyncio.create_task(served.infer(np.zeros((3, 64, 64), np.uint8), None))
+        await asyncio.to_thread(eventually, lambda: served.is_ready)
+        assert not task.done()
+        first_is_out.set()
+        await task
+
+    asyncio.run(scenario())
 
 
 def test_the_heartbeat_stops_with_inference(engine, monkeypatch):

@@ -1,3 +1,4 @@
+import io
 import shutil
 
 import numpy as np
@@ -7,10 +8,13 @@ import torch
 from safetensors.torch import save_file
 
 from rtdefect import InputError
+from rtdefect.builder.evidence import gather_evidence
 from rtdefect.data.generated import write_dataset
+from rtdefect.data.pictures import encode_picture, find_files
 from rtdefect.models.checkpoint import load_checkpoint
+from rtdefect.runtime.storage import open_engine
 from rtdefect.training import loop
-from rtdefect.training.corpus import read_splits, shape_near
+from rtdefect.training.corpus import load_corpus, read_splits, shape_near
 from rtdefect.training.loop import learning_rate_factor
 from rtdefect.training.options import LieOptions, OdnetOptions, SokdOptions
 from rtdefect.training.run import train
@@ -42,7 +46,7 @@ def test_the_soft_loss_is_the_teachers_divergence_times_t_squared():
 @pytest.mark.parametrize(("distillation", "last"), [("decaying", 0), ("constant", 0.9)])
 def test_the_teachers_weight(data, distillation, last):
     options = SokdOptions(teacher="none", distillation=distillation)
-    method = Sokd(read_splits(data, options), options)
+    method = Sokd(*read_splits(data, options))
     assert (method.alpha(0), method.alpha(1)) == (0.9, last)
 
 
@@ -50,7 +54,7 @@ def test_rare_classes_are_shown_more_often(tmp_path):
     write_dataset(tmp_path, 160, 32, names=("ok",))
     write_dataset(tmp_path, 10, 32, names=("pits",))
     options = SokdOptions(teacher="none")
-    method = Sokd(read_splits(tmp_path, options), options)
+    method = Sokd(*read_splits(tmp_path, options))
     rows = np.concatenate(method.batches(np.random.default_rng(0)))
     assert np.bincount(method.corpus.train.targets[rows]).tolist() == [128, 32]
 
@@ -145,3 +149,52 @@ def test_the_fast_few_shot_preset_learns_unseen_real_classes(real_data, tmp_path
         True,
         True,
     ]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: SokdOptions(units=3),
+        lambda: SokdOptions(false_alarm_rate=0.01),
+        lambda: SokdOptions(window=96, size_px=96),
+        lambda: OdnetOptions(window=224, learning_rate=0.1),
+        lambda: LieOptions(attention_from=3),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(make):
+    with pytest.raises(InputError, match="has no effect"):
+        make()
+
+
+def test_pictures_of_mixed_sizes_with_ok_in_capitals(tmp_path):
+    for size, seed in ((40, 0), (70, 1)):
+        for path in find_files(write_dataset(tmp_path / "made", 6, size, seed, names=("ok", "pits"))):
+            (folder := tmp_path / "data" / path.parent.name.upper()).mkdir(parents=True, exist_ok=True)
+            path.rename(folder / f"{size}_{path.name}")
+    card = train(tmp_path / "data", tmp_path / "r.safetensors", SokdOptions(teacher="none", epochs=1))
+    assert (card.classes.names, card.classes.ok_index, card.frames.trained_height_px) == (("OK", "PITS"), 0, 70)
+
+
+def test_training_calibration_and_the_line_resize_alike(engine, model, tmp_path):
+    """A one-pixel scratch and a checkerboard, shrunk fourfold."""
+    for index in range(12):
+        scratch, board = np.full((256, 256), 40, np.uint8), np.indices((256, 256)).sum(0) % 2 * 200
+        scratch[:, 4 * index + index % 4], board[: 4 * index] = 240, 0
+        for label, pixels in (("scratch", scratch), ("board", board)):
+            (tmp_path / label).mkdir(exist_ok=True)
+            (tmp_path / f"{label}/{index}.png").write_bytes(encode_picture(pixels.astype(np.uint8), ".png"))
+    on_the_line = set()
+    for path in find_files(tmp_path):
+        engine.predict(path)
+        on_the_line.add((seen := engine.pipeline.buckets[0].input[0]).tobytes())
+        assert set(np.unique(seen)) <= ({40, 90} if path.parent.name == "scratch" else {0, 100})
+    corpus = load_corpus(read_splits(tmp_path, SokdOptions())[0], engine.frame_spec.shape, None)
+    evidence = gather_evidence(tmp_path, open_engine(model).content)
+    assert len(on_the_line) == 24
+    assert {frame.tobytes() for frame in (*corpus.train.frames, *evidence.calibration, *evidence.guard)} <= on_the_line
+
+
+def test_a_full_temporary_disk_names_the_cure(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: io.FileIO("/dev/full", "w"))
+    with pytest.raises(InputError, match=r"No space left.*set TMPDIR"):
+        train(data, tmp_path / "r.safetensors", SokdOptions(teacher="none"))

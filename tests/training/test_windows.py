@@ -90,7 +90,8 @@ def test_too_few_clean_frames_are_said(tmp_path, caplog):
 def test_what_cannot_train_windows_says_why(data, outlined_frames, tmp_path):
     for source, make, message in (
         (data, lambda: SokdOptions(window=96), "give Pascal VOC boxes"),
-        (outlined_frames, lambda: SokdOptions(window=96, ok_class="good"), "needs clean frames too"),
+        (outlined_frames, lambda: SokdOptions(window=96, ok_class="good"), "--ok-class is good, and the classes"),
+        (write_frames(tmp_path / "bad", 3, 0), lambda: SokdOptions(window=96), "needs clean frames too"),
         (outlined_frames, lambda: SokdOptions(window=8), "32 to 1024"),
         (outlined_frames, lambda: LieOptions(window=96), "pools the whole picture"),
         (outlined_frames, lambda: OdnetOptions(window=96, backbone="seresnet18", pretrained=False), "plain ResNet"),
@@ -115,3 +116,19 @@ def test_enrolling_needs_outlines_or_crops_and_reports_false_alarms(window_path,
 
 def test_a_dark_frame_is_never_ok(window_engine):
     assert "dark or saturated" in window_engine.submit(np.zeros((300, 300), np.uint8)).result().reason
+
+
+def test_a_frame_with_unseen_rows_is_never_ok(window_engine, window_path, tmp_path, cli):
+    clean, marked = (next(coil_frames(marks, 1)) for marks in ([], [Mark("patch", 700, 300)]))
+    clean[:20] = 0  # a margin, as at the sides
+    assert window_engine.predict(clean).labels == ["ok"]
+    clean[300:320] = marked[300:320] = 0
+    assert window_engine.predict(marked).labels == ["patch"]
+    cv2.imwrite(str(path := tmp_path / "frame 001.png"), clean)
+    ran = cli("predict", "--engine", window_path, path)
+    assert (ran.code, ran.out, "frame 001.png was not inspected" in ran.err) == (2, "", True)
+
+
+def test_enrolling_cannot_move_the_clean_class(window_engine):
+    with pytest.raises(rtdefect.InputError, match="only training changes it"):
+        window_engine.enroll({"OK": list(coil_frames([], 2, (96, 96)))})

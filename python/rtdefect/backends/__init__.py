@@ -31,6 +31,11 @@ def why_unavailable(name: str) -> str | None:
     """What stops this machine from running a backend, with the cure."""
     if name == "openvino" and not has_extra("openvino"):
         return f"OpenVINO is not installed: {install_command('openvino')}"
+    if name == "openvino":
+        try:
+            host_backend(name)
+        except ImportError as error:
+            return f"OpenVINO is installed, but does not load ({error}); install it again"
     if name == "tensorrt":
         from rtdefect.backends.tensorrt.library import why_not_runnable
 

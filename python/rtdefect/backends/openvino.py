@@ -33,9 +33,13 @@ def compile_graph(graph: bytes, batch: int, threads: int) -> ov.CompiledModel:
 
 
 def bind(graph: bytes, inputs: Tensors, outputs: Tensors, threads: int) -> Callable[[], object]:
-    request = compile_graph(graph, len(next(iter(inputs.values()))), threads).create_infer_request()
-    for name, array in (inputs | outputs).items():
-        request.set_tensor(name, ov.Tensor(array, shared_memory=True))
+    compiled = compile_graph(graph, len(next(iter(inputs.values()))), threads)
+    try:
+        request = compiled.create_infer_request()
+        for name, array in (inputs | outputs).items():
+            request.set_tensor(name, ov.Tensor(array, shared_memory=True))
+    except RuntimeError as error:
+        raise FormatError(f"the network does not fit its buffers ({error}); rebuild the engine") from error
 
     def run(_keep_alive: object = (inputs, outputs)) -> None:
         try:

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rtdefect.data.dataset import read_dataset
-from rtdefect.data.pictures import Pixels, find_files
-from rtdefect.data.samples import Sample, match_class
+from rtdefect.data.dataset import read_samples
+from rtdefect.data.pictures import Pixels
+from rtdefect.data.samples import match_class
 from rtdefect.data.split import shuffled
 from rtdefect.data.survey import Picture, distinct, survey
 from rtdefect.errors import InputError
-from rtdefect.runtime.card import Card
 from rtdefect.runtime.dense_graph import block_network
 from rtdefect.runtime.engine_file import EngineFile
 from rtdefect.runtime.startup import usable_cores
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 _MIN_PICTURES = 8
 _CALIBRATION_PICTURES = 256
 _GUARD_PICTURES = 1000
-_MIN_GUARD_PER_CLASS = 5
+_MIN_GUARD_PER_CLASS = 5  # a class with fewer fresh pictures is guarded by its trained ones too
 _FLAT_RANGE = 3  # grey levels
 
 
@@ -39,7 +38,7 @@ class Evidence:
 
 def gather_evidence(data: Path, model: EngineFile) -> Evidence:
     card = model.card
-    pictures = _balanced(distinct(survey(_samples(data, card), card.frames.bit_depth)))
+    pictures = _balanced(distinct(survey(read_samples(data, card.classes.ok_class), card.frames.bit_depth)))
     untested = [p for p in pictures if p.fingerprint not in card.tested_on and p.sample.split != "test"]
     pictures = untested if len(untested) >= _MIN_PICTURES else pictures  # test pictures choose nothing
     if len(pictures) < _MIN_PICTURES:
@@ -64,8 +63,8 @@ def gather_evidence(data: Path, model: EngineFile) -> Evidence:
             "calibrate on pictures of the real surface"
         )
     names = card.classes.names
-    matches = (match_class(picture.label, names) for picture in guard)
-    targets = np.array([-1 if match is None else names.index(match) for match in matches])
+    rows = {label: names.index(name) for label in {p.label for p in guard} if (name := match_class(label, names))}
+    targets = np.array([rows.get(picture.label, -1) for picture in guard])
     if (targets >= 0).any() and (missing := [name for row, name in enumerate(names) if row not in targets]):
         log.warning("%s has no pictures to guard these classes with: %s", data, ", ".join(missing))
     return Evidence(calibration_frames[~is_flat], guard_frames, targets, len(fill))
@@ -77,14 +76,6 @@ def _inputs(pictures: list[Picture], model: EngineFile) -> Pixels:
     if not card.window:
         return card.frames.prepare_all(paths)
     return decisive_windows(block_network(model, usable_cores()), paths, card)
-
-
-def _samples(data: Path, card: Card) -> list[Sample]:
-    """Labels help the guard, but a plain folder of line frames will do."""
-    if data.is_dir() and not any(entry.is_dir() for entry in data.iterdir()) and not any(data.glob("*.xml")):
-        names = card.classes.names
-        return [Sample(path, match_class(path.stem.rpartition("_")[0], names) or "") for path in find_files(data)]
-    return read_dataset(data, card.classes.ok_class)
 
 
 def _balanced(pictures: list[Picture]) -> list[Picture]:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtdefect.builder.evidence import Evidence
 from rtdefect.data.pictures import Pixels
 from rtdefect.runtime.card import Card
-from rtdefect.runtime.classes import Floats, to_points
+from rtdefect.runtime.classes import UNKNOWN_CODE, Floats, Verdicts, to_points
 from rtdefect.runtime.engine_file import Precision
 from rtdefect.runtime.selftest import TOLERANCES, probe_frames, relative_error
 
@@ -21,7 +22,7 @@ _MAX_FLAG_CHANGES = 0.03  # the share of all pictures that may cross the unknown
 @dataclass(frozen=True)
 class Finding:
     objection: str | None
-    changed: int = 0  # pictures whose class changed
+    changed: int = 0  # pictures whose code changed
 
 
 class Guard:
@@ -48,10 +49,10 @@ class Guard:
 
     def _compare(self, outputs: Floats) -> Finding:
         reference, verdicts = self._reference, self._table.decide(outputs)
-        changed = int((verdicts["nearest"] != reference["nearest"]).sum())
+        changed = int((verdicts["code"] != reference["code"]).sum())
         if not verdicts["code"].all():
             return Finding("its output is not finite for some pictures", changed)
-        lost = (reference["nearest"] == self._targets).astype(int) - (verdicts["nearest"] == self._targets)
+        lost = np.sign(self._merit(reference) - self._merit(verdicts))
         for row, name in enumerate(self._table.names):
             members = self._targets == row
             if not members.any():
@@ -65,3 +66,9 @@ class Guard:
         if flags > max((_MAX_FLAG_CHANGES + self._max_drop) * len(outputs), 1):
             return Finding(f"it changes the unknown flag of {flags} of {len(outputs)} pictures", changed)
         return Finding(None, changed)
+
+    def _merit(self, verdicts: Verdicts) -> NDArray[np.int64]:
+        """1 for the right code, -1 for a defect that passes as ok, and 0 for any other mistake."""
+        is_plain = verdicts["code"] != UNKNOWN_CODE
+        is_right = verdicts["nearest"] == self._targets
+        return is_plain * np.where(is_right, 1, -1 * (verdicts["nearest"] == self._table.ok_index))

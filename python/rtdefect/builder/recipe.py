@@ -25,6 +25,8 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="ke
             raise InputError(f"--max-drop is a share of a class's pictures, from 0 to 1, not {self.max_drop}")
         if self.wants_tensorrt and (self.portable or self.backend not in ("auto", "tensorrt")):
             raise InputError("--gpu-arch and --emit-plan are for TensorRT, and a portable engine is for CPUs")
+        if self.portable and (self.backend == "openvino" or self.precision not in ("auto", "fp32")):
+            raise InputError("--portable ends in FP32 on ONNX Runtime; leave --backend and --precision on auto")
 
     @property
     def wants_tensorrt(self) -> bool:

@@ -42,8 +42,8 @@ def build(
 ) -> EngineFile:
     """`source` is a model, an engine or a starter. Nothing is written unless a candidate passes the guard."""
     recipe, output = recipe or Recipe(), Path(output)
-    opened = with_bit_depth(open_engine(source), bit_depth)
-    model = opened.content
+    opened = open_engine(source)
+    model = opened.content if bit_depth is None else with_bit_depth(opened.content, bit_depth)
     placement = Placement.of(recipe.threads, device)
     prepare_engine_output(output, model.card.classes, force)
     if recipe.emit_plan:

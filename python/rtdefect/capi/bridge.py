@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from rtdefect import errors
 from rtdefect.data.frames import to_grey
 from rtdefect.line import Event, Line
-from rtdefect.runtime.classes import NOT_INSPECTED_CODE
+from rtdefect.runtime.classes import NOT_INSPECTED_CODE, NOT_INSPECTED_LABEL
 from rtdefect.runtime.engine import Engine, load
-from rtdefect.runtime.result import NOT_FINITE, NOT_INSPECTED_LABEL
+from rtdefect.runtime.result import NOT_FINITE
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ _numbers = itertools.count(1)
 
 
 def status_of(error: BaseException) -> tuple[int, bytes]:
-    status = _STATUSES.get(type(error), _INTERNAL)
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), _INTERNAL)
     return status, _text(repr(error) if status == _INTERNAL else str(error))
 
 

@@ -54,6 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     show_log(logging.getLogger("rtdefect"))
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # our own message names the file
+    cv2.setNumThreads(1)  # its own pool would go past --threads, and the commands share out their work themselves
     try:
         app(arguments, prog_name="rtdefect")
     except RtdefectError as error:

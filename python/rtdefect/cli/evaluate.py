@@ -36,6 +36,8 @@ def evaluate(
     """Score an engine on labelled pictures."""
     if episodes is not None and (report or drift):
         raise InputError("--report and --drift score the engine's own classes; leave out --episodes")
+    if episodes is None and (shots or (ways, queries, seed) != (5, 15, 0)):
+        raise InputError("--ways, --shots, --queries and --seed shape few-shot episodes; add --episodes")
     if report:
         require_extra("report", "a report")
         prepare_output(report, data, source)
@@ -79,7 +81,8 @@ def _print_scores(summary: dict[str, Any]) -> None:
     if summary["trained_on"]:
         others = summary["accuracy_untrained"]
         rest = "" if others is None else f", and scores {others:.2%} on the others"
-        say(f"the model trained on {summary['trained_on']} of them{rest}; --split test scores held-out pictures only")
+        cure = "; --split test scores held-out pictures only" if summary["split"] == "all" else ""
+        say(f"the model trained on {summary['trained_on']} of them{rest}{cure}")
     for name, other in summary["other_classes"].items():
         say(
             f"{name} is not a class of this engine: {other['unknown_share']:.0%} of {other['pictures']} flagged unknown"

@@ -81,8 +81,7 @@ def _print_coil(coil: "Coil") -> None:
     for repeat in coil.repeats:
         period = f"{repeat.period_px:.0f} rows" if repeat.period_m is None else f"{repeat.period_m:.3f} m"
         say(f"{repeat.marks} marks repeat every {period}, as from a damaged roll")
-    missed = sum(span.height_px for span in coil.of_kind("not_inspected"))
-    say(f"{len(coil.of_kind('defect'))} defects in {coil.rows} rows; {missed} rows not inspected")
+    say(f"{len(coil.of_kind('defect'))} defects in {coil.rows} rows; {coil.rows_not_inspected} rows not inspected")
 
 
 def _inspect_archive(
@@ -94,6 +93,11 @@ def _inspect_archive(
     if as_json:
         print_json({"coils": [{**asdict(outcome), "result": str(outcome.result)} for outcome in outcomes]})
     else:
-        rows = ((each.coil, each.events, each.result, "done earlier" * each.was_done) for each in outcomes)
-        print_table(("coil", "defects", "result", ""), rows)
+        print_table(
+            ("coil", "defects", "rows not inspected", "alarms", "result", ""),
+            (
+                (o.coil, o.events, o.rows_not_inspected, o.alarms, o.result, "done earlier" * o.was_done)
+                for o in outcomes
+            ),
+        )
     exit_on([error for outcome in outcomes for error in outcome.errors])

@@ -8,7 +8,7 @@ from rtdefect.cli.options import BitDepth, Device, EngineOption, Json, Threads
 from rtdefect.cli.output import exit_on, print_json
 from rtdefect.data.pictures import expand_folders
 from rtdefect.runtime.engine import load
-from rtdefect.runtime.reading import embed_files
+from rtdefect.runtime.reading import judge_files
 from rtdefect.runtime.result import Result
 from rtdefect.text import printable
 
@@ -25,8 +25,8 @@ def predict(
     """Classify pictures. If one cannot be read, the rest are still classified, and the exit code is 2."""
     paths = expand_folders(pictures)
     with load(source, threads, bit_depth=bit_depth, device=device) as engine:
-        read, table = embed_files(engine, paths), engine.classes
-        verdicts = Result(table.decide_points(np.concatenate(read.points)), table, engine.opened.id).rows()
+        read, table = judge_files(engine, paths), engine.classes
+        verdicts = Result(np.concatenate(read.verdicts), table, engine.opened.id).rows()
         results = [{"path": str(paths[row]), **verdict} for row, verdict in zip(read.rows, verdicts, strict=True)]
         faults = read.faults
         if heatmap:

@@ -19,11 +19,22 @@ _FORMS = (
     "a folder of class folders (also under train/val/test), pictures named like Cr_12.bmp, "
     "a Pascal VOC folder, or a CSV of path,label[,split]"
 )
-_NUMBERED = re.compile(r"(.+?)[ _-]+\(?\d+\)?")
+_NUMBERED = re.compile(r"(.+?)[ _-]+(?:\(\d+\)|\d+(?: - Copy)?(?: \(\d+\))?)")
+_CAMERA_NAME = re.compile(r"(img|image|dsc|frame|pic|picture|photo|capture|snapshot|\d{4})[\d _-]*", re.IGNORECASE)
 
 
 def read_dataset(data: StrPath, ok_class: str = OK_CLASS, *, allow_empty_classes: bool = True) -> list[Sample]:
     """Lists the labelled pictures of DATA without decoding them."""
+    samples = read_samples(data, ok_class, allow_empty_classes=allow_empty_classes)
+    if nameless := next((sample.path for sample in samples if not sample.label), None):
+        raise InputError(
+            f"{nameless} has no class in its name; name it like Cr_12.bmp, use class folders, or enrol with --name"
+        )
+    return samples
+
+
+def read_samples(data: StrPath, ok_class: str, *, allow_empty_classes: bool = True) -> list[Sample]:
+    """For checks that need no labels: a plain folder of frames will do, and gives empty ones."""
     path = Path(data)
     if path.is_dir():
         samples = _read_folder(path, ok_class, allow_empty_classes)
@@ -47,6 +58,7 @@ def _read_folder(folder: Path, ok_class: str, allow_empty_classes: bool) -> list
     if any(SPLIT_NAMES.get(name) == "train" for name in by_name) or (by_name and by_name.keys() <= SPLIT_NAMES.keys()):
         for name in by_name.keys() - SPLIT_NAMES.keys():
             log.warning("%s is not named train, val or test, and is left out", by_name[name])
+        _warn_of_loose(loose, "train, val and test")
         return [
             replace(sample, split=SPLIT_NAMES[name])
             for name, subfolder in by_name.items()
@@ -65,8 +77,7 @@ def _read_classes(subfolders: list[Path], loose: list[Path], allow_empty_classes
     pictures = {subfolder: find_files(subfolder) for subfolder in subfolders}
     if not any(pictures.values()) and loose:
         return [Sample(picture, _label_in_name(picture)) for picture in loose]
-    if loose:
-        log.warning("%d pictures lie outside the class folders and are left out, such as %s", len(loose), loose[0])
+    _warn_of_loose(loose, "the class folders")
     for empty in (subfolder for subfolder, found in pictures.items() if not found):
         if not allow_empty_classes:
             raise InputError(f"the class folder {empty} holds no pictures; add some or remove it")
@@ -74,8 +85,12 @@ def _read_classes(subfolders: list[Path], loose: list[Path], allow_empty_classes
     return [Sample(picture, clean_label(folder.name)) for folder, found in pictures.items() for picture in found]
 
 
+def _warn_of_loose(pictures: list[Path], place: str) -> None:
+    if pictures:
+        log.warning("%d pictures lie outside %s and are left out, such as %s", len(pictures), place, pictures[0])
+
+
 def _label_in_name(picture: Path) -> str:
+    """Empty for a name such as IMG_0001, which a camera gave."""
     match = _NUMBERED.fullmatch(picture.stem)
-    if match is None:
-        raise InputError(f"{picture} has no class in its name; name it like Cr_12.bmp, or use class folders")
-    return clean_label(match[1])
+    return "" if match is None or _CAMERA_NAME.fullmatch(match[1]) else clean_label(match[1])

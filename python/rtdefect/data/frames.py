@@ -19,6 +19,7 @@ Frames = Frame | Sequence[Frame]
 
 MAX_ENLARGEMENT = 4  # a side this many times the longest seen in training is still accepted
 MAX_INPUT_SIDE_PX = 4096
+BLANK_LEVELS = 20, 240  # a frame with nothing above the one, or nothing below the other, shows no steel
 _MAX_STACKED_PIXELS = 100_000
 _UINT8 = np.dtype(np.uint8)
 
@@ -157,6 +158,13 @@ def _to_8_bits(pixels: RawPixels, bit_depth: int | None, name: str) -> Pixels:
     if peak >> bits:
         raise InputError(f"{name} reaches {peak}, more than {bits} bits hold; correct --bit-depth")
     return (pixels >> (bits - 8)).astype(np.uint8)
+
+
+def is_blank(grey: Pixels) -> bool:
+    """As from a covered lens, a dead lamp or a blinded camera. One pixel clears nearly every other frame."""
+    dark, bright = BLANK_LEVELS
+    corner = grey.item(0)
+    return bool(grey.max() <= dark if corner <= dark else corner >= bright and grey.min() >= bright)
 
 
 def resize(grey: Pixels, height_px: int, width_px: int, out: Pixels | None = None) -> Pixels:

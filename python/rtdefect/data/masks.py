@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rtdefect.data.pictures import Pixels, find_files, read_picture
-from rtdefect.data.samples import Sample, clean_label
+from rtdefect.data.samples import SPLIT_NAMES, Sample, clean_label
 from rtdefect.errors import InputError
 
 DEFECT_CLASS = "defect"
@@ -30,18 +30,23 @@ def read_masked(images: Path, masks: Path, ok_class: str) -> list[Sample]:
             raise InputError(f"{mask} does not match one picture in {images}; name and file it like its picture")
         mask_of[found[0]] = mask
 
-    def label(picture: Path) -> str:
-        if picture.parent != images:
-            return clean_label(picture.relative_to(images).parts[0])
-        return DEFECT_CLASS if picture in mask_of and read_mask(mask_of[picture]).any() else ok_class
+    def sample(picture: Path) -> Sample:
+        folders, mask = list(picture.parent.relative_to(images).parts), mask_of.get(picture)
+        split = SPLIT_NAMES[folders.pop(0).lower()] if folders and folders[0].lower() in SPLIT_NAMES else None
+        if folders:
+            return Sample(picture, clean_label(folders[0]), split, mask=mask)
+        return Sample(picture, DEFECT_CLASS if mask and read_mask(mask).any() else ok_class, split, mask=mask)
 
-    return [Sample(picture, label(picture), mask=mask_of.get(picture)) for picture in pictures]
+    return [sample(picture) for picture in pictures]
 
 
 def read_mask(path: Path) -> Pixels:
-    """1 where it marks. A mask of many levels was blurred or compressed; one of a few holds indices or colours."""
-    levels = read_picture(path)
-    levels = levels.max(2) if levels.ndim == 3 else levels
-    counts = np.bincount(levels.ravel())
-    is_indexed = np.count_nonzero(counts) <= _MAX_INDEX_LEVELS and path.suffix.lower() not in (".jpg", ".jpeg")
-    return (levels > (0 if is_indexed else (len(counts) - 1) // 2)).astype(np.uint8)
+    """1 where it marks. Low or few levels are indices or colours; any others were blurred or compressed."""
+    levels = read_picture(path, with_alpha=True)
+    if levels.ndim == 3:
+        is_painted = levels.shape[2] == 4 and np.ptp(levels[..., 3]) > 0  # on a transparent layer, in any colour
+        levels = levels[..., 3] if is_painted else levels[..., :3].max(2)
+    used = np.unique(levels[levels > 0])
+    peak, is_lossy = int(used.max(initial=0)), path.suffix.lower() in (".jpg", ".jpeg")
+    is_indexed = not is_lossy and (len(used) < _MAX_INDEX_LEVELS or peak < 128)
+    return (levels > (0 if is_indexed else peak // 2)).view(np.uint8)

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import struct
 from pathlib import Path
 
 import cv2
@@ -59,7 +60,7 @@ def expand_folders(paths: list[Path], suffixes: frozenset[str] = SUFFIXES) -> li
     return expanded
 
 
-def read_picture(path: StrPath) -> RawPixels:
+def read_picture(path: StrPath, *, with_alpha: bool = False) -> RawPixels:
     try:
         with Path(path).open("rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
@@ -67,22 +68,25 @@ def read_picture(path: StrPath) -> RawPixels:
             content = file.read()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
-    return decode_picture(content, str(path))
+    return decode_picture(content, str(path), with_alpha=with_alpha)
 
 
-def decode_picture(content: bytes, name: str) -> RawPixels:
+def decode_picture(content: bytes, name: str, *, with_alpha: bool = False) -> RawPixels:
     """Decodes to HxW grey or HxWx3 BGR, at the file's own depth and upright by its EXIF tag."""
     if not content:
         raise InputError(f"{name} is empty; copy the picture again")
     _check_header(content, name)
+    flags = cv2.IMREAD_UNCHANGED if with_alpha else cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     try:
-        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     except cv2.error:
         pixels = None
     if pixels is None:
         raise InputError(f"{name} is truncated or damaged; copy the picture again")
     if pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{name} holds {pixels.dtype} pixels; save it with 8 or 16 bits")
+    if _has_second_page(content):
+        raise InputError(f"{name} is a TIFF of several pages; save each frame as a file of its own")
     return pixels  # type: ignore[return-value]
 
 
@@ -102,3 +106,13 @@ def _check_header(content: bytes, name: str) -> None:
         raise InputError(f"{name} is truncated or not a picture; copy it again, or save it as PNG, BMP, TIFF or JPEG")
     if width * height > MAX_PIXELS:
         raise InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} million pixels; cut it into frames")
+
+
+def _has_second_page(content: bytes) -> bool:
+    """OpenCV would decode the first alone. Each page's list of 12-byte tags ends with the place of the next."""
+    if not (order := {b"II*\0": "<", b"MM\0*": ">"}.get(content[:4])):
+        return False
+    (start,) = struct.unpack_from(f"{order}I", content, 4)
+    (tags,) = struct.unpack_from(f"{order}H", content, start)
+    end = start + 2 + 12 * tags
+    return any(content[end : end + 4])

@@ -38,10 +38,12 @@ def window_crops(sample: Sample, window_px: int, bit_depth: int | None) -> dict[
     crops: dict[str, list[Pixels]] = {}
     reach = window_px // 3
     for label, mask in defect_masks(sample, grey.shape).items():
-        density = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), reach / 3) * mask
+        left, top, width, height = cv2.boundingRect(mask)
+        marked = mask[top : top + height, left : left + width].astype(np.float32)
+        density = cv2.GaussianBlur(marked, (0, 0), reach / 3, borderType=cv2.BORDER_CONSTANT) * marked
         crops[label] = []
         while len(crops[label]) < _CROPS_PER_CLASS and density.any():
-            row, column = divmod(int(density.argmax()), density.shape[1])
-            crops[label].append(padded[row : row + window_px, column : column + window_px].copy())
+            row, column = divmod(int(density.argmax()), width)
+            crops[label].append(padded[top + row :, left + column :][:window_px, :window_px].copy())
             density[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = 0
     return crops

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from rtdefect.errors import InputError
+
 Split = Literal["train", "val", "test"]
 
 SPLIT_NAMES: dict[str, Split] = {
@@ -50,6 +52,8 @@ class Sample:
 
 def clean_label(text: str) -> str:
     """One spelling for a name, whether macOS or Windows wrote its accents."""
+    if any(unicodedata.category(character) == "Cs" for character in text):
+        raise InputError(f"the class name {text!a} is not UTF-8, as from an archive made on Windows; rename it")
     return unicodedata.normalize("NFC", text.strip())
 
 

@@ -1,19 +1,23 @@
 """Pascal VOC folders: pictures, with an XML file of boxes for each."""
 
 import logging
+import os
 from collections import Counter, defaultdict
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
 from rtdefect.data.pictures import find_files
-from rtdefect.data.samples import SPLIT_NAMES, Box, Sample, Split, clean_label
+from rtdefect.data.samples import SPLIT_NAMES, Box, Sample, Split, clean_label, match_class
 from rtdefect.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 def read_voc(folder: Path, annotations: list[Path], ok_class: str) -> list[Sample]:
-    """Labels each picture with the class whose boxes cover most of it; one with no box is `ok_class`."""
+    """Labels each picture with the class whose boxes cover most of it; one with no box is `ok_class`.
+
+    Labelling tools write no file for a clean picture, so those in a folder of that name need none.
+    """
     pictures: dict[str, list[Path]] = defaultdict(list)
     for picture in find_files(folder):
         if not any(part.startswith("Segmentation") for part in picture.relative_to(folder).parts):
@@ -21,8 +25,8 @@ def read_voc(folder: Path, annotations: list[Path], ok_class: str) -> list[Sampl
     splits = _image_sets(folder)
     samples = []
     for annotation in annotations:
-        root = _parse(annotation)
-        if root.tag != "annotation":
+        root = _parse(annotation, annotation.stem in pictures)
+        if root is None or root.tag != "annotation":
             continue
         picture = _picture_of(annotation, root, pictures)
         boxes = tuple(dict.fromkeys(_box(element, annotation) for element in root.findall("object")))
@@ -31,16 +35,23 @@ def read_voc(folder: Path, annotations: list[Path], ok_class: str) -> list[Sampl
             areas[box.label] += box.area_px
         label = areas.most_common(1)[0][0] if boxes else ok_class
         samples.append(Sample(picture, label, splits.get(picture.stem), boxes))
-    if samples and (unlabelled := sum(map(len, pictures.values())) - len(samples)) > 0:
-        log.warning("%d pictures in %s have no annotation and are left out", unlabelled, folder)
-    return samples
+    annotated = {sample.path for sample in samples}
+    others = [picture for group in pictures.values() for picture in group if samples and picture not in annotated]
+    clean = [picture for picture in others if match_class(ok_class, picture.parent.relative_to(folder).parts)]
+    if len(others) > len(clean):
+        log.warning("%d pictures in %s have no annotation and are left out", len(others) - len(clean), folder)
+    return samples + [Sample(picture, ok_class, splits.get(picture.stem)) for picture in clean]
 
 
-def _parse(annotation: Path) -> ElementTree.Element:
+def _parse(annotation: Path, has_picture: bool) -> ElementTree.Element | None:
+    """A camera's settings may lie among the pictures, in any encoding."""
     try:
         return ElementTree.parse(annotation).getroot()
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise InputError(f"{annotation} is not valid UTF-8 XML ({error}); save the annotation again") from error
+        if has_picture:
+            raise InputError(f"{annotation} is not valid UTF-8 XML ({error}); save the annotation again") from error
+        log.warning("%s is not valid UTF-8 XML, and is left out", annotation)
+        return None
 
 
 def _picture_of(annotation: Path, root: ElementTree.Element, pictures: dict[str, list[Path]]) -> Path:
@@ -49,8 +60,8 @@ def _picture_of(annotation: Path, root: ElementTree.Element, pictures: dict[str,
     found = pictures.get(annotation.stem) or pictures.get(stated.stem) or pictures.get(stated.name)
     if not found:
         raise InputError(f"{annotation} has no picture named {annotation.stem}; add it or remove the annotation")
-    if len(found) > 1:
-        found = [picture for picture in found if picture.parent == annotation.parent] or found
+    nearness = [len(os.path.commonpath([picture, annotation])) for picture in found]
+    found = [picture for picture, shared in zip(found, nearness, strict=True) if shared == max(nearness)]
     if len(found) > 1:
         raise InputError(f"{annotation} could belong to {found[0]} or {found[1]}; rename one")
     return found[0]
@@ -72,7 +83,7 @@ def _box(element: ElementTree.Element, annotation: Path) -> Box:
 def _image_sets(folder: Path) -> dict[str, Split]:
     return {
         stem.strip(): SPLIT_NAMES[listing.stem]
-        for listing in sorted(folder.glob("ImageSets/Main/*.txt"))
+        for listing in sorted(folder.glob("**/ImageSets/Main/*.txt"))
         if listing.stem in SPLIT_NAMES
         for stem in listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     }

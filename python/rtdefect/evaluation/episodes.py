@@ -12,7 +12,7 @@ from rtdefect.evaluation.embedding import embed_samples
 from rtdefect.evaluation.metrics import Z_95
 from rtdefect.evaluation.scoring import SplitChoice, given_split, within_split
 from rtdefect.files import StrPath
-from rtdefect.runtime.adaptation import probabilities, updated_means
+from rtdefect.runtime.adaptation import updated_means
 from rtdefect.runtime.classes import Floats, distances_between
 from rtdefect.runtime.engine import Engine
 
@@ -75,6 +75,8 @@ def _score(points: Floats, rows: Rows, shots: int, temperature: float) -> tuple[
     """Accuracy by the support's means, and after the paper's update from the episode's own queries."""
     means, queries = points[rows[:, :shots]].mean(1), points[rows[:, shots:].ravel()]
     targets = np.arange(len(rows)).repeat(rows.shape[1] - shots)
-    weights = probabilities(queries, means, temperature)
-    moved = updated_means(means, np.full(len(rows), shots), queries, weights)
+    distances = distances_between(queries, means)
+    weights = np.exp((distances.min(1, keepdims=True) - distances) / temperature)
+    weights /= weights.sum(1, keepdims=True)
+    moved = updated_means(means, np.full(len(rows), shots), weights.T @ queries, weights.sum(0))
     return np.mean(weights.argmax(1) == targets), np.mean(distances_between(queries, moved).argmin(1) == targets)

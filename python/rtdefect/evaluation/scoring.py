@@ -29,8 +29,11 @@ class Evaluation:
     split: str
     pictures: Embedded  # of the engine's classes
     targets: NDArray[np.int64]
-    verdicts: Verdicts
-    strangers: dict[str, dict[str, float]]  # per class that the engine lacks: pictures, and the share flagged
+    strangers: Embedded  # of classes that the engine lacks
+
+    @property
+    def verdicts(self) -> Verdicts:
+        return self.pictures.verdicts
 
     @cached_property
     def answers(self) -> NDArray[np.int64]:
@@ -62,17 +65,23 @@ class Evaluation:
             "detection": self._detection(),
             "classes": per_class,
             "confusion": {"labels": [*names, UNKNOWN_LABEL], "counts": self.confusion[:-1].tolist()},
-            "other_classes": self.strangers,
+            "other_classes": self._other_classes(),
             "errors": self.pictures.faults,
         }
 
+    def _other_classes(self) -> dict[str, dict[str, float]]:
+        labels = np.array([sample.label for sample in self.strangers.samples])
+        flags = {label: self.strangers.verdicts["unknown"][labels == label] for label in sorted(set(labels.tolist()))}
+        return {label: {"pictures": len(each), "unknown_share": float(each.mean())} for label, each in flags.items()}
+
     def _detection(self) -> dict[str, Any] | None:
-        """Defective against clean, whatever the class. Anything but a plain ok is an alarm."""
-        table = self.card.classes
-        is_clean, is_alarm = self.targets == table.ok_index, self.answers != table.ok_index
-        if is_clean.all() or not is_clean.any():
+        """Defective against clean, whatever the class, known or not. Anything but a plain ok is an alarm."""
+        table, strangers = self.card.classes, self.strangers
+        is_clean = np.append(self.targets == table.ok_index, np.zeros(len(strangers.samples), bool))
+        is_alarm = np.append(self.answers, answers_of(strangers.verdicts, len(table.rows))) != table.ok_index
+        if is_clean.all() or not is_clean.any() or len(table.rows) < 2:
             return None
-        distances = distances_between(self.pictures.points, table.means)
+        distances = distances_between(np.concatenate([self.pictures.points, strangers.points]), table.means)
         leads = distances[:, table.ok_index] ** 2 - np.delete(distances, table.ok_index, 1).min(1) ** 2
         return {
             "auroc": metrics.auroc(leads[~is_clean], leads[is_clean]),
@@ -112,14 +121,11 @@ def evaluate(engine: Engine, data: StrPath, split: SplitChoice = "auto") -> Eval
     if not known:
         raise InputError(f"{data} has no readable {part} pictures of the engine's classes; try --split all")
 
-    verdicts = table.decide_points(embedded.points)
-    all_labels = np.array([sample.label for sample in embedded.samples])
-    flags = {label: verdicts["unknown"][all_labels == label] for label in labels if label not in rows}
-    strangers = {label: {"pictures": len(f), "unknown_share": float(f.mean())} for label, f in flags.items() if len(f)}
-    if strangers:
-        log.warning("the engine has no class for %s; those pictures are not scored", ", ".join(strangers))
+    strangers = embedded.subset([index for index, sample in enumerate(embedded.samples) if sample.label not in rows])
+    if others := sorted({sample.label for sample in strangers.samples}):
+        log.warning("the engine has no class for %s; those pictures count only as defects to find", ", ".join(others))
     targets = np.array([rows[embedded.samples[index].label] for index in known])
-    return Evaluation(card, part, embedded.subset(known), targets, verdicts[known], strangers)
+    return Evaluation(card, part, embedded.subset(known), targets, strangers)
 
 
 def within_split(embedded: Embedded, split: str, card: Card) -> Embedded:
@@ -127,5 +133,6 @@ def within_split(embedded: Embedded, split: str, card: Card) -> Embedded:
     if split == "all":
         return embedded
     dealt = {"train": card.trained_on, "val": card.validated_on, "test": card.tested_on}[split]
+    dealt = dealt if split == "train" else dealt - card.trained_on  # those may have been enrolled since
     pairs = enumerate(zip(embedded.samples, embedded.fingerprints, strict=True))
     return embedded.subset([row for row, (sample, fingerprint) in pairs if sample.split or fingerprint in dealt])

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from rtdefect.backends.onnxruntime import open_session
-from rtdefect.data.dataset import read_dataset
+from rtdefect.data.dataset import read_samples
+from rtdefect.data.frames import is_blank
 from rtdefect.data.pictures import Pixels
 from rtdefect.errors import VerificationError
 from rtdefect.export.folds import folded
@@ -40,8 +41,8 @@ def export(checkpoint_path: StrPath, output: StrPath, check: StrPath | None = No
     checkpoint = load_checkpoint(Path(checkpoint_path))
     card = checkpoint.card
     prepare_output(output, checkpoint_path)
-    check_overwrite(output, card.classes, force)
-    paths = [sample.path for sample in read_dataset(check, card.classes.ok_class)] if check else []
+    check_overwrite(output, card.classes.labels_by_code, force)
+    paths = [sample.path for sample in read_samples(check, card.classes.ok_class)] if check else []
 
     probes = probe_frames(*card.frames.shape)
     self_test = SelfTest(_points(checkpoint, probes), TOLERANCES["fp32"])
@@ -58,7 +59,7 @@ def compare(checkpoint: Checkpoint, model: bytes, paths: list[Path]) -> float:
     all_ours, all_theirs = [], []
     for names, frames in _batches(checkpoint, paths):
         points = _points(checkpoint, frames)
-        verdicts = table.decide_points(points)
+        verdicts = table.reject(table.decide_points(points), [row for row, grey in enumerate(frames) if is_blank(grey)])
         outputs, codes, unknown, scores = session.run([EMBEDDING, "codes", "unknown", "scores"], {INPUT: frames})
         nearest_two = np.sort(distances_between(points, table.means))[:, :2]
         is_tie = (np.ptp(nearest_two, axis=1) < _TIE * nearest_two[:, 0]) | (abs(verdicts["novelty"] - 1) < _TIE)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -23,6 +24,8 @@ from rtdefect.runtime.engine import Engine
 from rtdefect.runtime.startup import Placement, usable_cores
 from rtdefect.runtime.storage import decode_opened, open_engine
 
+log = logging.getLogger(__name__)
+
 _this_thread = threading.local()  # each worker thread keeps its engine from one coil to the next
 
 
@@ -42,8 +45,15 @@ class Outcome:
     coil: str
     result: Path
     events: int
+    rows_not_inspected: int
+    alarms: int
     errors: list[str]
     was_done: bool  # by an earlier run
+
+    @classmethod
+    def of(cls, coil: str, result: Path, document: dict[str, Any], was_done: bool) -> "Outcome":
+        counts = len(document["events"]), document["rows_not_inspected"], len(document["alarms"])
+        return cls(coil, result, *counts, document["errors"], was_done)
 
 
 def list_coils(archives: Sequence[Path]) -> dict[str, list[Path]]:
@@ -57,6 +67,8 @@ def list_coils(archives: Sequence[Path]) -> dict[str, list[Path]]:
                 if entry.name in coils:
                     raise InputError(f"two coils are named {entry.name}; rename one, or use two output folders")
                 coils[entry.name] = paths
+            elif entry.is_dir() and not is_clutter(entry.name):
+                log.warning("%s holds no pictures or videos, and is left out", entry)
     if not coils:
         raise InputError(f"{archives[0]} holds no coils; it needs a folder or a video for each")
     return coils
@@ -95,7 +107,7 @@ def inspect_archive(
     with closing(_on_cluster(job, left, scheduler) if scheduler else _on_threads(job, left, workers)) as finished:
         for name, document in tracked(finished, "Inspecting", len(left)):
             write_atomically(results[name], json.dumps({**document, "key": keys[name]}).encode())
-            outcomes[name] = Outcome(name, results[name], len(document["events"]), document["errors"], False)
+            outcomes[name] = Outcome.of(name, results[name], document, False)
     return [outcomes[name] for name in coils]
 
 
@@ -111,7 +123,7 @@ def _earlier(name: str, result: Path, key: str) -> Outcome | None:
     try:
         document = json.loads(result.read_bytes())
         is_done = document["key"] == key and not document["errors"]
-        return Outcome(name, result, len(document["events"]), [], True) if is_done else None
+        return Outcome.of(name, result, document, True) if is_done else None
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
 
@@ -120,10 +132,8 @@ def _inspect(job: Job, paths: list[Path]) -> dict[str, Any]:
     if getattr(_this_thread, "job", None) != job:
         engine = Engine(decode_opened(job.content, job.path), Placement(1, job.device), job.bit_depth)
         _this_thread.engine, _this_thread.line, _this_thread.job = engine, Line(engine, job.mm_per_px), job
-    _this_thread.job = None  # if this coil fails halfway, the next must not continue it
-    document = inspect_coil(_this_thread.engine, _this_thread.line, paths).document()
-    _this_thread.job = job
-    return document
+    _this_thread.line.restart()  # or a coil's alarms would depend on which went before it
+    return inspect_coil(_this_thread.engine, _this_thread.line, paths).document()
 
 
 def _on_threads(

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from rtdefect.line.events import COLUMNS, Event, Kind
-from rtdefect.line.inspector import FRAME_WIDTH, Line
+from rtdefect.line.findings import INFERENCE_FAILED
+from rtdefect.line.inspector import FRAME_WIDTH, UNREADABLE, Line
 from rtdefect.line.recordings import Unreadable, read_recording
 from rtdefect.line.repeats import Repeat, find_repeats
 from rtdefect.runtime.engine import Engine
 from rtdefect.text import spreadsheet_cell
 
 RESULT_VERSION = 1
-UNREADABLE = "unreadable frame"
 MAX_THUMBNAILS = 300
 
 
@@ -37,6 +37,10 @@ class Coil:
     def of_kind(self, kind: Kind) -> list[Event]:
         return [event for event in self.events if event.kind == kind]
 
+    @property
+    def rows_not_inspected(self) -> int:
+        return sum(span.height_px for span in self.of_kind("not_inspected"))
+
     def file_of(self, event: Event) -> Path:
         return self.files[bisect_right(self.files, event.top_px + event.height_px // 2, key=lambda f: f[0]) - 1][1]
 
@@ -47,6 +51,7 @@ class Coil:
             "engine": self.engine,
             "mode": "tiled" if self.is_tiled else "dense",
             "rows": self.rows,
+            "rows_not_inspected": self.rows_not_inspected,
             "width_px": self.width_px,
             "mm_per_px": self.mm_per_px,
             **{name: [self._row(event) for event in self.of_kind(kind)] for name, kind in lists.items()},
@@ -114,5 +119,6 @@ def inspect_coil(engine: Engine, line: Line, paths: Sequence[Path], threads: int
     grid, card = engine.card.grid, engine.card
     repeats = find_repeats([event for event in events if event.kind == "defect"], max(grid.stride) * grid.shrink)
     coil = Coil(engine.opened.id, not card.window, rows, width_px, line.mm_per_px, events, repeats, files, errors)
-    errors += (f"at {coil.file_of(e)}, {e.detail}" for e in coil.of_kind("alarm") if e.label == FRAME_WIDTH)
+    failures = (e for e in events if e.kind != "defect" and e.label in (FRAME_WIDTH, INFERENCE_FAILED))
+    errors += (f"at {coil.file_of(event)}, {event.detail}" for event in failures)
     return coil

@@ -10,7 +10,7 @@ from rtdefect.data.frames import scaled
 from rtdefect.data.pictures import Pixels
 from rtdefect.errors import InferenceError
 from rtdefect.line.events import Event
-from rtdefect.line.health import STRIP_WIDTH
+from rtdefect.line.health import BRIGHTNESS, FOCUS, STRIP_WIDTH, UNKNOWN_SHARE
 from rtdefect.line.merging import Piece
 from rtdefect.runtime.classes import ClassTable, Floats, Verdicts
 from rtdefect.runtime.result import NOT_FINITE
@@ -32,35 +32,37 @@ class Findings:
     width_px: int
     pieces: list[Piece] = field(default_factory=list)  # of defects and spans
     measures: dict[str, float] = field(default_factory=dict)  # for the drift alarms
+    seen: Flags = field(default_factory=lambda: np.zeros(0, bool))  # per row from `top`
 
 
 def examine(band: Band, network: BlockNetwork, grid: Grid, table: ClassTable) -> Findings:
     reading = read_band(band, grid)
-    spans = [span for cause, rows in reading.faults.items() for span in _spans(band, rows, cause)]
+    unseen = [span for cause, rows in reading.faults.items() for span in spans(band.top, band.width_px, rows, cause)]
     if (surface := reading.surface) is None:
-        return Findings(band.top, band.bottom, band.width_px, spans)
+        return Findings(band.top, band.bottom, band.width_px, unseen)
     verdicts, suspicion = judged(cell_outputs(network, surface, grid), surface, table)
     if not verdicts["code"].all():
         raise InferenceError(NOT_FINITE)
     measures = {
-        "brightness": surface.brightness,
-        "focus": surface.focus,
+        BRIGHTNESS: surface.brightness,
+        FOCUS: surface.focus,
         STRIP_WIDTH: surface.right_px - surface.left_px,
-        "unknown share": np.count_nonzero(verdicts["unknown"]) / verdicts.size,
+        UNKNOWN_SHARE: np.count_nonzero(verdicts["unknown"]) / verdicts.size,
     }
     defects = _defects(band, surface, grid, table, verdicts, suspicion) if suspicion.max() >= ALARM else ()
-    return Findings(band.top, band.bottom, band.width_px, [*spans, *defects], measures)
+    return Findings(band.top, band.bottom, band.width_px, [*unseen, *defects], measures, reading.seen)
 
 
 def unexamined(band: Band, grid: Grid, cause: str, detail: str = "") -> Findings:
-    spans = _spans(band, band.present[grid.lead[0] * grid.shrink :][: band.bottom - band.top], cause, detail)
-    return Findings(band.top, band.bottom, band.width_px, spans)
+    unseen = spans(band.top, band.width_px, band.present[grid.own_rows], cause, detail)
+    return Findings(band.top, band.bottom, band.width_px, unseen)
 
 
-def _spans(band: Band, rows: Flags, cause: str, detail: str = "") -> list[Piece]:
+def spans(top: int, width_px: int, rows: Flags, cause: str, detail: str = "") -> list[Piece]:
+    """One for each run of flagged rows."""
     runs = np.flatnonzero(np.diff(rows, prepend=False, append=False)).reshape(-1, 2).tolist()
     return [
-        Piece.whole(Event("not_inspected", cause, band.top + start, 0, end - start, band.width_px, detail=detail))
+        Piece.whole(Event("not_inspected", cause, top + start, 0, end - start, width_px, detail=detail))
         for start, end in runs
     ]
 

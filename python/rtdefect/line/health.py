@@ -6,26 +6,27 @@ from collections.abc import Mapping
 
 from rtdefect.runtime.window import Window
 
+BRIGHTNESS = "brightness"
+FOCUS = "focus"
 STRIP_WIDTH = "strip width"
+UNKNOWN_SHARE = "unknown share"
 PARTLY_SEEN = "part of the strip is out of sight"
 
 _SETTLING_BANDS = 4
 _MEMORY = 0.25  # a new band's weight in the running mean, so that one defect moves nothing far
 _MAX_UNKNOWN_SHARE = 0.1
-_TOLERANCES = {"brightness": 1.25, "focus": 1.15, STRIP_WIDTH: 1.1}  # as factors, beyond the normal range
+_TOLERANCES = {BRIGHTNESS: 1.25, FOCUS: 1.15, STRIP_WIDTH: 1.1}  # as factors, beyond the normal range
 _RECOVERY = 1.03  # how far back inside a value must come, so that an alarm does not flicker
-
-ALARMS = (*_TOLERANCES, "unknown share")
 
 
 class Health:
     """Normal is what training saw, where the engine knows that, and otherwise how the line began."""
 
     def __init__(self, window: Window | None) -> None:
-        self._limits = {"unknown share": (-math.inf, _MAX_UNKNOWN_SHARE)}
+        self._limits = {UNKNOWN_SHARE: (-math.inf, _MAX_UNKNOWN_SHARE)}
         if window:
-            self._allow("brightness", *window.brightness)
-            self._allow("focus", *window.focus)
+            self._allow(BRIGHTNESS, *window.brightness)
+            self._allow(FOCUS, *window.focus)
         self._levels: dict[str, float] = {}
         self._bands: Counter[str] = Counter()
         self.active: frozenset[str] = frozenset()

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtdefect.data.frames import Frame, to_grey
+from rtdefect.data.frames import Frame, check_bit_depth, to_grey
 from rtdefect.errors import InputError
 from rtdefect.line.events import MAX_EVENT_ROWS, Event
-from rtdefect.line.findings import OVERLOAD, Findings, unexamined
+from rtdefect.line.findings import OVERLOAD, Findings, spans, unexamined
 from rtdefect.line.health import PARTLY_SEEN, Health
 from rtdefect.line.merging import Merger, Piece
 from rtdefect.line.odometer import Odometer
@@ -22,6 +22,7 @@ from rtdefect.runtime.startup import Placement
 from rtdefect.scanning.bands import Band, Bander
 
 DROPPED = "dropped rows"
+UNREADABLE = "unreadable frame"
 FRAME_WIDTH = "frame width"
 ENCODER = "encoder"
 MAX_WIDTH_PX = 65_536
@@ -60,20 +61,35 @@ class Line:
         self._placement = Placement.of(threads or engine.placement.threads, engine.placement.device)
         self._lock = threading.Lock()
         self._workers = Workers(engine.opened, self._placement, live)
-        self._health = Health(self._workers.card.window)
         self._is_closed = False
-        self._start_coil()
+        self._restart()
 
     @property
     def faults(self) -> frozenset[str]:
         """The alarms that stand now, and the causes of the spans that are still growing."""
         return self._health.active | self._merger.open_causes
 
-    def push(self, rows: Frame, position_m: float | None = None) -> list[Event]:
-        """One row, or any number. `position_m` is the encoder's reading at the first of them."""
+    @property
+    def is_missing_rows(self) -> bool:
+        """Whether a span that is not inspected is still growing."""
+        return bool(self._merger.open_causes)
+
+    def push(self, rows: Frame, position_m: float | None = None, bit_depth: int | None = None) -> list[Event]:
+        """One row, or any number. `position_m` is the encoder's reading at the first of them.
+
+        An array whose pixels are refused raises, and its rows are reported as not inspected: they did pass.
+        """
         if isinstance(rows, np.ndarray) and rows.ndim == 1:
             rows = rows[None]
-        grey = to_grey(rows, self._engine.frame_spec.bit_depth)
+        try:
+            check_bit_depth(bit_depth)
+            grey = to_grey(rows, bit_depth or self._engine.frame_spec.bit_depth)
+        except InputError:
+            if isinstance(rows, np.ndarray) and rows.ndim > 1 and rows.size:
+                with self._lock:
+                    self._prepare()
+                    self._skip(len(rows), UNREADABLE, "")
+            raise
         check_rows(grey.shape[1], position_m)
         with self._lock:
             self._prepare()
@@ -108,6 +124,11 @@ class Line:
             self._start_coil()
             return events
 
+    def restart(self) -> None:
+        """Drops the coil in hand, and all that was learned of the camera: for a recording from elsewhere."""
+        with self._lock:
+            self._restart()
+
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
@@ -118,6 +139,10 @@ class Line:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _restart(self) -> None:
+        self._health = Health(self._workers.card.window)
+        self._start_coil()
 
     def _start_coil(self) -> None:
         grid = self._workers.grid
@@ -140,8 +165,7 @@ class Line:
         if not self.rows and self._workers.opened is not self._engine.opened:
             retired, self._workers = self._workers, Workers(self._engine.opened, self._placement, self._live)
             retired.close()
-            self._health = Health(self._workers.card.window)
-            self._start_coil()
+            self._restart()
 
     def _bander_for(self, width_px: int) -> Bander:
         if self._bander and self._bander.width_px == width_px:
@@ -213,8 +237,8 @@ class Line:
             self._judged_width_px = findings.width_px
             self._health.forget_width()
         if findings.measures and self._health.is_narrow(findings.measures):
-            rows = min(findings.bottom, self.rows) - findings.top
-            self._merger.add(Piece.whole(Event("not_inspected", PARTLY_SEEN, findings.top, 0, rows, findings.width_px)))
+            for piece in spans(findings.top, findings.width_px, findings.seen, PARTLY_SEEN):
+                self._merger.add(piece)
         raised = self._health.update(findings.measures) if findings.measures else {}
         place = findings.top, 0, 0, findings.width_px
         alarms = [Event("alarm", subject, *place, detail=detail) for subject, detail in raised.items()]

@@ -1,10 +1,9 @@
 """From rows to metres, by the encoder where there is one, and by the scale where there is not."""
 
-import math
 from bisect import bisect_right
 
 _JITTER_ROWS = 32
-_JITTER_SHARE = 0.05  # of the rows since the last reading
+_JITTER_SHARE = 0.05  # of the rows since the camera last kept pace
 
 
 class Odometer:
@@ -12,23 +11,22 @@ class Odometer:
         self._m_per_row = None if mm_per_px is None else mm_per_px / 1e3
         self._rows: list[int] = []
         self._positions_m: list[float] = []
-        self._furthest_m = -math.inf  # so that the return from a glitch is not taken for a jump
+        self._in_pace = 0, 0.0  # the last row and reading at which no rows were owed
 
     def ran_back_m(self, position_m: float) -> float:
         return max(self._positions_m[-1] - position_m, 0) if self._rows else 0
 
     def missing_rows(self, row: int, position_m: float) -> int:
         """How many more rows the strip has moved than the camera has delivered."""
-        if not self._rows or self._m_per_row is None:
-            return 0
-        delivered = row - self._rows[-1]
-        missing = round((position_m - self._furthest_m) / self._m_per_row) - delivered
-        return missing if missing > max(_JITTER_ROWS, _JITTER_SHARE * delivered) else 0
+        owed = self._owed_rows(row, position_m)
+        return owed if owed > _JITTER_ROWS else 0
 
     def mark(self, row: int, position_m: float) -> None:
         if self._rows and self._positions_m[-1] == position_m:
             return  # a coarse encoder holds its reading over many rows
-        self._furthest_m = max(self._furthest_m, position_m)
+        # One step back may be a glitch, whose end must not be taken for a jump. Going on from there is a reset.
+        if not self._rows or (position_m > self._positions_m[-1] and not self._owed_rows(row, position_m)):
+            self._in_pace = row, position_m
         if self._rows and self._rows[-1] == row:
             del self._rows[-1], self._positions_m[-1]
         self._rows.append(row)
@@ -46,3 +44,11 @@ class Odometer:
         if self._m_per_row is not None and (slope is None or slope < 0 or not rows[0] <= row < rows[-1]):
             slope = self._m_per_row
         return None if slope is None else positions_m[before] + slope * (row - rows[before])
+
+    def _owed_rows(self, row: int, position_m: float) -> int:
+        """Over many readings, so that a steady loss shows however few rows each push brings."""
+        if not self._rows or self._m_per_row is None:
+            return 0
+        delivered = row - self._in_pace[0]
+        owed = round((position_m - self._in_pace[1]) / self._m_per_row) - delivered
+        return owed if owed > _JITTER_SHARE * delivered else 0

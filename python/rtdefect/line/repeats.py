@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rtdefect.line.events import Event
+from rtdefect.line.events import MAX_EVENT_ROWS, Event
 
 _MIN_MARKS = 4
 _MAX_CHANCE = 0.05
@@ -31,7 +31,8 @@ def find_repeats(defects: Sequence[Event], cell_px: int) -> list[Repeat]:
     """`cell_px` is how finely defects are placed."""
     rows = np.array([event.top_px + event.height_px / 2 for event in defects])
     columns = np.array([event.left_px + event.width_px / 2 for event in defects])
-    repeats, is_free = [], np.ones(len(defects), bool)
+    # The parts of one endless scratch are as regular as any roll's marks.
+    repeats, is_free = [], np.array([event.height_px < MAX_EVENT_ROWS for event in defects], bool)
     lanes = np.unique(np.round(2 * columns / cell_px)) * cell_px / 2
     for lane in sorted(lanes, key=lambda lane: -np.count_nonzero(abs(columns - lane) <= cell_px)):
         members = np.flatnonzero(is_free & (abs(columns - lane) <= cell_px))

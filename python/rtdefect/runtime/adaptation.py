@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtdefect.errors import InputError, VerificationError
-from rtdefect.runtime.classes import ClassTable, Floats, distances_between
+from rtdefect.runtime.classes import ClassTable, Floats
 
 # A class moves only if it has this share of the busiest class's frames. The busiest go first, and so win
 # back their own strays; a class whose few frames could all be such strays is left where it is.
@@ -21,32 +21,27 @@ class Adaptation:
     used: dict[str, int]  # per class that moved, the frames nearest to it
 
 
-def probabilities(points: Floats, means: Floats, temperature: float) -> NDArray[np.float64]:
-    distances = distances_between(points, means)
-    terms = np.exp((distances.min(1, keepdims=True) - distances) / temperature)
-    return terms / terms.sum(1, keepdims=True)
-
-
-def updated_means(means: Floats, counts: NDArray[Any], points: Floats, weights: NDArray[np.float64]) -> Floats:
-    """(S μ + Σ p f) / (S + Σ p), from C means of S pictures each and N points with N x C weights."""
-    return ((counts[:, None] * means + weights.T @ points) / (counts + weights.sum(0))[:, None]).astype(np.float32)
+def updated_means(means: Floats, counts: NDArray[Any], sums: NDArray[Any], totals: NDArray[Any]) -> Floats:
+    """(S μ + Σ p f) / (S + Σ p), from C means of S pictures each, and per class Σ p f and Σ p."""
+    return ((counts[:, None] * means + sums) / (counts + totals)[:, None]).astype(np.float32)
 
 
 def adapted(table: ClassTable, points: Floats) -> tuple[ClassTable, Adaptation]:
     known = points[~table.decide_points(points)["unknown"]]
     if not len(known):
         raise InputError(f"none of the {len(points)} frames is like a known class, so there is nothing to adapt to")
-    counts, means = np.array([row.count for row in table.rows]), table.means
+    counts, updated = np.array([row.count for row in table.rows]), table
     for share in _ACTIVE_SHARES:
-        weights = probabilities(known, means, table.temperature)
-        nearest = weights.argmax(1)
+        verdicts = updated.decide_points(known)
+        nearest = verdicts["nearest"]
         frames = np.bincount(nearest, minlength=len(counts))
         is_active = frames >= share * frames.max()
         # Only a frame's nearest class counts it: a thousand small probabilities would outweigh five pictures.
-        weights *= (nearest[:, None] == np.arange(len(counts))) & is_active
-        means = updated_means(table.means, counts, known, weights)
+        weights, sums = verdicts["score"] * is_active[nearest], np.zeros(table.means.shape)
+        np.add.at(sums, nearest, weights[:, None] * known)
+        means = updated_means(table.means, counts, sums, np.bincount(nearest, weights, len(counts)))
+        updated = replace(table, rows=tuple(replace(r, mean=mean) for r, mean in zip(table.rows, means, strict=True)))
 
-    updated = replace(table, rows=tuple(replace(row, mean=mean) for row, mean in zip(table.rows, means, strict=True)))
     _check_no_worse(table, updated)
     used = {name: int(count) for name, count, active in zip(table.names, frames, is_active, strict=True) if active}
     return updated, Adaptation(len(points), len(points) - len(known), used)

@@ -1,7 +1,7 @@
 """The class table: all that stands between an embedding and a verdict."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from rtdefect.data.samples import match_class
 from rtdefect.errors import InputError
 from rtdefect.ops import _cpu, cpu
 
@@ -19,6 +20,8 @@ Metric = Literal["euclidean", "log"]
 NOT_INSPECTED_CODE = _cpu.NOT_INSPECTED_CODE
 UNKNOWN_CODE = _cpu.UNKNOWN_CODE
 UNKNOWN_LABEL = "unknown"
+NOT_INSPECTED_LABEL = "not inspected"
+BLANK_NOVELTY = 2.0
 MAX_CLASSES = 10_000
 SAMPLE_SIZE = 20
 
@@ -96,9 +99,16 @@ class ClassTable:
     def width(self) -> int:
         return self.means.shape[1]
 
-    @property
+    @cached_property
     def ok_index(self) -> int:
-        return self.names.index(self.ok_class) if self.ok_class in self.names else -1
+        """-1 if there is no such class. A folder named OK is that class too."""
+        name = match_class(self.ok_class, self.names)
+        return -1 if name is None else self.names.index(name)
+
+    @cached_property
+    def unknown_codes(self) -> NDArray[np.int32]:
+        """What an unknown frame gets, by its nearest class."""
+        return np.where(np.arange(len(self.rows)) == self.ok_index, UNKNOWN_CODE, self.codes).astype(np.int32)
 
     @cached_property
     def decide(self) -> _cpu.Decider:
@@ -108,6 +118,17 @@ class ClassTable:
     @cached_property
     def decide_points(self) -> _cpu.Decider:
         return self._decider(logarithmic=False)
+
+    def reject(self, verdicts: Verdicts, rows: Sequence[int]) -> Verdicts:
+        """Makes blank frames unknown. A network may place them anywhere, even amid the smoothest class."""
+        for row in rows:
+            code, nearest, score, novelty, _ = verdicts[row].item()
+            if code != NOT_INSPECTED_CODE:
+                verdicts[row] = self.unknown_codes[nearest], nearest, score, max(novelty, BLANK_NOVELTY), True
+        return verdicts
+
+    def check_replaceable_by(self, new: Mapping[int, str], action: str) -> None:
+        check_codes_kept(self.labels_by_code, new, action, self.next_code)
 
     def _decider(self, logarithmic: bool) -> _cpu.Decider:
         return _cpu.Decider(
@@ -131,14 +152,21 @@ def distances_between(points: Floats, means: Floats) -> NDArray[np.float64]:
     return np.sqrt(np.maximum((a * a).sum(1)[:, None] - 2 * a @ b.T + (b * b).sum(1), 0))
 
 
-def check_codes_kept(old: Mapping[int, str], new: ClassTable, action: str) -> None:
-    """Refuses a table under which a PLC, programmed for `old`, would misread a code or wait for it in vain."""
-    labels = new.labels_by_code
+def check_class_name(name: str) -> None:
+    if match_class(name, (UNKNOWN_LABEL, NOT_INSPECTED_LABEL)):
+        raise InputError(f"no class can be named {name}, since verdicts use that label; rename it, or leave it out")
+
+
+def check_codes_kept(old: Mapping[int, str], new: Mapping[int, str], action: str, old_next_code: int = 0) -> None:
+    """Refuses labels under which a PLC, programmed for `old`, would misread a code or wait for it in vain."""
     changes = [
-        f"code {code} ({name}) would " + (f"mean {labels[code]}" if code in labels else "be dropped")
+        f"code {code} ({name}) would " + (f"mean {new[code]}" if code in new else "be dropped")
         for code, name in old.items()
-        if labels.get(code) != name
+        if code != UNKNOWN_CODE and not (code in new and match_class(name, (new[code],)))
     ]
+    changes += (
+        f"code {c}, once a removed class's, would mean {new[c]}" for c in new if c < old_next_code and c not in old
+    )
     if changes:
         raise InputError(
             f"{action} changes the class codes: {'; '.join(changes[:6])}. "

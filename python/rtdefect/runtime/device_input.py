@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rtdefect.data.frames import Frame, FrameSpec
+from rtdefect.data.frames import Frame, FrameSpec, is_blank
 from rtdefect.errors import InputError
 from rtdefect.ops import cuda
 from rtdefect.ops.device_arrays import DeviceArray, is_device_array
@@ -36,12 +36,14 @@ class DeviceInput:
         self.upload_stream = resources.stream()
         self.address = resources.buffer(max_batch * self._frame_bytes)
         resources.upload(self.address, np.zeros((max_batch, *spec.shape), np.uint8), stream)
+        self.blank: list[int] = []  # among the host frames of the last call
         self._slots = []
         for _ in range(2):
             pinned = resources.pinned((max_batch, *spec.shape), np.uint8)
             self._slots.append(_Slot(list(pinned), pinned.ctypes.data, resources.buffer(pinned.nbytes)))
 
     def batches(self, frames: Sequence[Frame]) -> Iterator[Batch]:
+        self.blank = []
         is_on_device = len(frames) > 0 and not isinstance(frames[0], np.ndarray) and is_device_array(frames[0])
         return self._from_device(frames) if is_on_device else self._from_host(frames)
 
@@ -50,7 +52,8 @@ class DeviceInput:
         for number, start in enumerate(range(0, len(frames), self._max_batch)):
             slot, count = self._slots[number % 2], min(len(frames) - start, self._max_batch)
             for index in range(count):
-                self._spec.prepare(frames[start + index], slot.rows[index], start + index)
+                if is_blank(self._spec.prepare(frames[start + index], slot.rows[index], start + index)):
+                    self.blank.append(start + index)
             size_bytes = count * self._frame_bytes
             if number == 0:  # nothing is computing, so it goes straight in
                 yield count, partial(copy_async, self.address, slot.pinned, size_bytes, self._stream)

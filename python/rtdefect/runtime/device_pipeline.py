@@ -85,7 +85,8 @@ class DevicePipeline:
     def decide(self, frames: Sequence[Frame], classes: ClassTable) -> Verdicts:
         if classes is not self._table:
             self._upload_table(classes)
-        return self._run(frames, self._host_verdicts)
+        verdicts = self._run(frames, self._host_verdicts)
+        return classes.reject(verdicts, self._input.blank)
 
     def replay(self, count: int) -> None:
         """Runs whatever the input holds and waits: the floor that `bench` measures."""

@@ -2,21 +2,22 @@
 
 import dataclasses
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
 
 from rtdefect.data.frames import Frame, Frames, FrameSpec, as_frame_list, to_grey
+from rtdefect.data.pictures import Pixels
 from rtdefect.data.survey import fingerprint
 from rtdefect.errors import InputError
 from rtdefect.files import StrPath
 from rtdefect.runtime.adaptation import Adaptation, adapted
 from rtdefect.runtime.batcher import DEFAULT_MAX_QUEUE, Batcher
 from rtdefect.runtime.card import Card
-from rtdefect.runtime.classes import ClassTable, Floats, Verdicts, check_codes_kept, to_points
-from rtdefect.runtime.enrolment import Enrolment, check_window_crops, enrolled
+from rtdefect.runtime.classes import ClassTable, Floats, Verdicts, to_points
+from rtdefect.runtime.enrolment import Enrolment, check_example, enrolled
 from rtdefect.runtime.pipeline import Pipeline
 from rtdefect.runtime.result import Result, Verdict
 from rtdefect.runtime.startup import Placement, choose_program, start
@@ -32,11 +33,12 @@ class Engine:
     def __init__(
         self, opened: Opened, placement: Placement, bit_depth: int | None = None, max_queue: int = DEFAULT_MAX_QUEUE
     ) -> None:
-        self.opened = with_bit_depth(opened, bit_depth)
+        self._bit_depth = bit_depth
+        self._stored_bit_depth = opened.content.card.frames.bit_depth
+        self.opened = self._overridden(opened)
         self.placement = placement
         self.program = choose_program(opened)
         self.batcher = Batcher(self.decide, max_queue)
-        self._bit_depth = bit_depth
         self._file_ids = {opened.path.resolve(): opened.id}  # as this engine last read or wrote each
         self._lock = threading.Lock()
         self._editing = threading.Lock()
@@ -89,9 +91,11 @@ class Engine:
         With no `source`, this engine's own file is read again. On any error, the old one keeps running.
         """
         with self._editing:
-            opened = with_bit_depth(open_engine(self.opened.path if source is None else source), self._bit_depth)
+            stored = open_engine(self.opened.path if source is None else source)
+            opened = self._overridden(stored)
             if not force:
-                check_codes_kept(self.classes.labels_by_code, opened.content.card.classes, f"swapping to {opened.path}")
+                labels = opened.content.card.classes.labels_by_code
+                self.classes.check_replaceable_by(labels, f"swapping to {opened.path}")
             program = choose_program(opened)
             spare = start(program, opened.content.card, self.placement, opened.path)
             try:
@@ -101,6 +105,7 @@ class Engine:
             finally:
                 spare.close()
             self._file_ids[opened.path.resolve()] = opened.id
+            self._stored_bit_depth = stored.content.card.frames.bit_depth
 
     def enroll(
         self, examples: Mapping[str, Frames] | None = None, *, replace: bool = False, remove: Collection[str] = ()
@@ -112,12 +117,15 @@ class Engine:
         if not isinstance(examples, Mapping | None) or isinstance(remove, str):
             raise InputError('pass examples as {"class name": frames}, and remove as a list of names')
         with self._editing:
-            card, points, fingerprints = self.card, {}, set()
-            for name, frames in (examples or {}).items():
-                batch = as_frame_list(frames)
-                check_window_crops(batch, card)
-                points[name] = self._embed_aside(batch)
-                fingerprints |= {fingerprint(to_grey(frame, card.frames.bit_depth)) for frame in batch}
+            card, fingerprints = self.card, set[str]()
+
+            def example(frame: Frame, index: int) -> Pixels:
+                grey = to_grey(frame, card.frames.bit_depth, index)
+                check_example(grey.shape, frame, index, card)
+                fingerprints.add(fingerprint(grey))
+                return grey
+
+            points = {name: self._embed_aside(frames, example) for name, frames in (examples or {}).items()}
             classes, enrolment = enrolled(card.classes, points, replace, remove, card.window)
             self._adopt(dataclasses.replace(card, classes=classes, trained_on=card.trained_on | fingerprints))
         return enrolment
@@ -127,18 +135,19 @@ class Engine:
         with self._editing:
             if self.card.window:
                 raise InputError("adapting would void a window engine's false-alarm rate; train it on the new frames")
-            classes, adaptation = adapted(self.classes, self._embed_aside(as_frame_list(frames)))
+            points = self._embed_aside(frames, lambda frame, index: self.frame_spec.prepare(frame, index=index))
+            classes, adaptation = adapted(self.classes, points)
             self._adopt(dataclasses.replace(self.card, classes=classes))
         return adaptation
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
-        """Writes the engine with its present classes.
+        """Writes the engine with its present classes, and without any `bit_depth` that was given to `load`.
 
         Without `force`, it will not overwrite an engine whose codes differ, or another writer's changes.
         """
         with self._editing:
-            key = Path(path).resolve()
-            self._file_ids[key] = save_engine(self.opened.content, Path(path), force, self._file_ids.get(key))
+            key, content = Path(path).resolve(), with_bit_depth(self.opened.content, self._stored_bit_depth)
+            self._file_ids[key] = save_engine(content, Path(path), force, self._file_ids.get(key))
 
     def close(self) -> None:
         """Frames that are already queued get their verdicts first."""
@@ -154,12 +163,18 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _embed_aside(self, frames: Sequence[Frame]) -> Floats:
-        """A few frames at a time, so that the line's own calls get their turns."""
-        outputs = []
-        for first in range(0, max(len(frames), 1), _FRAMES_PER_TURN):
+    def _overridden(self, opened: Opened) -> Opened:
+        if self._bit_depth is None:
+            return opened
+        return dataclasses.replace(opened, content=with_bit_depth(opened.content, self._bit_depth))
+
+    def _embed_aside(self, frames: Frames, read: Callable[[Frame, int], Pixels]) -> Floats:
+        """A few frames at a time, and decoded outside the lock, so that the line's own calls get their turns."""
+        listed, outputs = as_frame_list(frames), []
+        for first in range(0, max(len(listed), 1), _FRAMES_PER_TURN):
+            turn = [read(frame, index) for index, frame in enumerate(listed[first : first + _FRAMES_PER_TURN], first)]
             with self._lock:
-                outputs.append(self.pipeline.outputs(list(frames[first : first + _FRAMES_PER_TURN])))
+                outputs.append(self.pipeline.outputs(turn))
         return to_points(np.concatenate(outputs), self.classes.metric)
 
     def _adopt(self, card: Card) -> None:

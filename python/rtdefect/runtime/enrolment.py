@@ -2,17 +2,17 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
-from rtdefect.data.frames import Frame, frame_name, to_grey
+from rtdefect.data.frames import Frame, frame_name
 from rtdefect.data.samples import clean_label, match_class
 from rtdefect.errors import InferenceError, InputError
 from rtdefect.runtime.card import Card
-from rtdefect.runtime.classes import ClassTable, Floats, KnownClass, distances_between, log_scatter
+from rtdefect.runtime.classes import ClassTable, Floats, KnownClass, check_class_name, distances_between, log_scatter
 from rtdefect.runtime.fitting import spread_sample
 from rtdefect.runtime.window import Window
 
@@ -30,15 +30,14 @@ class Enrolment:
     false_alarms: tuple[float, float] | None  # of a window engine, before and after, on its held-out clean frames
 
 
-def check_window_crops(frames: Sequence[Frame], card: Card) -> None:
+def check_example(shape: tuple[int, ...], frame: Frame, index: int, card: Card) -> None:
     side = card.frames.trained_height_px
-    for index, frame in enumerate(frames if card.window else ()):
-        shape = to_grey(frame, card.frames.bit_depth, index).shape
-        if not all(side / _CROP_SLACK <= length <= side * _CROP_SLACK for length in shape):
-            raise InputError(
-                f"{frame_name(frame, index)} is {shape[1]}x{shape[0]}, and this engine judges windows of {side} px; "
-                "give boxes, masks, or crops of that size with the defect in the middle"
-            )
+    if card.window and not all(side / _CROP_SLACK <= length <= side * _CROP_SLACK for length in shape):
+        raise InputError(
+            f"{frame_name(frame, index)} is {shape[1]}x{shape[0]}, and this engine judges windows of {side} px; "
+            "give boxes, masks, or crops of that size with the defect in the middle"
+        )
+    card.frames.check_size(shape, frame, index)
 
 
 def enrolled(
@@ -64,7 +63,10 @@ def enrolled(
             raise InputError(f"the class {label!r} needs a name and at least one picture")
         if not np.isfinite(examples).all():
             raise InferenceError(f"the network's output is not finite for a picture of {name}; nothing was enrolled")
+        if window and name == table.names[table.ok_index]:
+            raise InputError(f"a window engine's {name} holds its false-alarm rate, and only training changes it")
         if name not in rows:
+            check_class_name(name)
             rows[name], changes[name] = _new_class(name, next_code, examples, table), "added"
             next_code += 1
         elif replacing and name not in changes:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from rtdefect.data.dataset import read_dataset
 from rtdefect.data.frames import Frame
 from rtdefect.data.regions import is_outlined, window_crops
+from rtdefect.data.samples import match_class
+from rtdefect.errors import InputError
 from rtdefect.files import StrPath
 from rtdefect.runtime.card import Card
 
@@ -17,9 +19,10 @@ def examples_in(data: StrPath, card: Card) -> dict[str, list[Frame]]:
     examples: dict[str, list[Frame]] = defaultdict(list)
     samples = read_dataset(data, card.classes.ok_class, allow_empty_classes=False)
     samples = [sample for sample in samples if sample.split in (None, "train")]
-    if card.window and any(sample.label == card.classes.ok_class for sample in samples):
+    defective = [sample for sample in samples if not match_class(sample.label, (card.classes.ok_class,))]
+    if card.window and len(defective) < len(samples):
         log.warning("the clean frames are left out: only training changes a window engine's %s", card.classes.ok_class)
-        samples = [sample for sample in samples if sample.label != card.classes.ok_class]
+        samples = defective
     for sample in samples:
         if not (card.window and is_outlined(sample)):
             examples[sample.label].append(sample.path)
@@ -28,4 +31,6 @@ def examples_in(data: StrPath, card: Card) -> dict[str, list[Frame]]:
                 examples[label] += windows
         else:
             log.warning("%s has an empty outline, and is left out", sample.path)
+    if not examples:
+        raise InputError(f"{data} has nothing to enrol; its val and test parts are never used for that")
     return examples

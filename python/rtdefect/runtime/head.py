@@ -4,14 +4,15 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
-from rtdefect.runtime.card import BATCH, EMBEDDING
-from rtdefect.runtime.classes import NOT_INSPECTED_CODE, UNKNOWN_CODE, ClassTable
+from rtdefect.data.frames import BLANK_LEVELS
+from rtdefect.runtime.card import BATCH, EMBEDDING, INPUT
+from rtdefect.runtime.classes import BLANK_NOVELTY, NOT_INSPECTED_CODE, ClassTable
 
 PREFIX = "verdict/"
 
-# The same rule as `judge` in csrc/formulas.h. A distance that is not a number fails `inspected`.
+# The rule of `judge` in csrc/formulas.h, then of `ClassTable.reject`. A distance that is NaN fails `inspected`.
 _HEAD = f"""
-head (float[{BATCH}, width] {EMBEDDING})
+head (uint8[{BATCH}, rows, columns] {INPUT}, float[{BATCH}, width] {EMBEDDING})
     => (int32[{BATCH}] codes, float[{BATCH}] scores, bool[{BATCH}] unknown, float[{BATCH}] novelty) {{
   points = TO_POINTS({EMBEDDING})
   rows = Unsqueeze(points, axis_1)
@@ -23,10 +24,18 @@ head (float[{BATCH}, width] {EMBEDDING})
   probabilities = Softmax<axis = 1>(logits)
   scores = ReduceMax<keepdims = 0>(probabilities, axis_1)
   threshold = Gather(thresholds, nearest)
-  novelty = Div(distance, threshold)
+  levels = Cast<to = 1>({INPUT})
+  brightest = ReduceMax<keepdims = 0>(levels, frame_axes)
+  darkest = ReduceMin<keepdims = 0>(levels, frame_axes)
+  is_dark = LessOrEqual(brightest, dark)
+  is_bright = GreaterOrEqual(darkest, bright)
+  is_blank = Or(is_dark, is_bright)
+  ratio = Div(distance, threshold)
+  raised = Max(ratio, blank_novelty)
+  novelty = Where(is_blank, raised, ratio)
   total = ReduceSum<keepdims = 0>(distances, axis_1)
   inspected = Less(total, largest)
-  within = LessOrEqual(distance, threshold)
+  within = LessOrEqual(novelty, one)
   known = And(within, inspected)
   unknown = Not(known)
   known_code = Gather(known_codes, nearest)
@@ -43,12 +52,17 @@ def append_head(network: onnx.ModelProto, table: ClassTable) -> onnx.ModelProto:
     constants = {
         "axis_1": np.array([1], np.int64),
         "axis_2": np.array([2], np.int64),
+        "frame_axes": np.array([1, 2], np.int64),
+        "dark": np.array(BLANK_LEVELS[0], np.float32),
+        "bright": np.array(BLANK_LEVELS[1], np.float32),
+        "blank_novelty": np.array(BLANK_NOVELTY, np.float32),
+        "one": np.array(1, np.float32),
         "means": table.means[None],
         "negative_temperature": np.array(-table.temperature, np.float32),
         "thresholds": table.thresholds,
         "largest": np.array(1e30, np.float32),
         "known_codes": table.codes,
-        "unknown_codes": np.where(np.arange(len(table.rows)) == table.ok_index, UNKNOWN_CODE, table.codes),
+        "unknown_codes": table.unknown_codes,
         "not_inspected": np.array(NOT_INSPECTED_CODE, np.int32),
     }
     head.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items())

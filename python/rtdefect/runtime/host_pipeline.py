@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from rtdefect.backends import host_backend
-from rtdefect.data.frames import Frame, FrameSpec
+from rtdefect.data.frames import Frame, FrameSpec, is_blank
 from rtdefect.ops import cpu
 from rtdefect.runtime.card import EMBEDDING, INPUT
 from rtdefect.runtime.classes import ClassTable, Floats, Verdicts
@@ -50,21 +50,28 @@ class HostPipeline:
         self.buckets = [Bucket(program, spec, size, threads) for size in self.batch_sizes]
 
     def outputs(self, frames: Sequence[Frame]) -> Floats:
-        outputs = np.empty((len(frames), self.buckets[0].output.shape[1]), np.float32)
+        return self._run(frames)[0]
+
+    def decide(self, frames: Sequence[Frame], classes: ClassTable) -> Verdicts:
+        if len(frames) != 1:
+            outputs, blank = self._run(frames)
+            return classes.reject(classes.decide(outputs), blank)
+        bucket = self.buckets[0]  # the line's usual call, spared the loop and the copy
+        grey = self._spec.prepare(frames[0], bucket.slots[0])
+        verdicts = classes.decide(bucket.run())
+        return classes.reject(verdicts, (0,)) if is_blank(grey) else verdicts
+
+    def _run(self, frames: Sequence[Frame]) -> tuple[Floats, list[int]]:
+        """The outputs, and which frames are blank."""
+        outputs, blank = np.empty((len(frames), self.buckets[0].output.shape[1]), np.float32), []
         done = 0
         for bucket in reversed(self.buckets):
             while len(frames) - done >= bucket.size:
                 self._spec.prepare_all(frames[done : done + bucket.size], bucket.input, done)
+                blank += [row for row, grey in enumerate(bucket.slots, done) if is_blank(grey)]
                 outputs[done : done + bucket.size] = bucket.run()
                 done += bucket.size
-        return outputs
-
-    def decide(self, frames: Sequence[Frame], classes: ClassTable) -> Verdicts:
-        if len(frames) != 1:
-            return classes.decide(self.outputs(frames))
-        bucket = self.buckets[0]  # the line's usual call, spared the loop and the copy
-        self._spec.prepare(frames[0], bucket.slots[0])
-        return classes.decide(bucket.run())
+        return outputs, blank
 
     def close(self) -> None:
         self.buckets.clear()

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from rtdefect.errors import FormatError
+from rtdefect.errors import FormatError, NewerFormatError
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class RecordFormat(Generic[T]):
             if envelope.kind != self.kind:
                 raise FormatError(f"{name} is an rtdefect {envelope.kind}; this needs the {self.kind}")
             if envelope.version > self.version:
-                raise FormatError(
+                raise NewerFormatError(
                     f"{name} has {self.kind} format {envelope.version}, and this release reads up to "
                     f"{self.version}; upgrade rtdefect"
                 )

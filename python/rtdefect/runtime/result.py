@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtdefect.errors import InferenceError
-from rtdefect.runtime.classes import NOT_INSPECTED_CODE, ClassTable, Verdicts
+from rtdefect.runtime.classes import NOT_INSPECTED_CODE, NOT_INSPECTED_LABEL, ClassTable, Verdicts
 
-NOT_INSPECTED_LABEL = "not inspected"
 NOT_FINITE = "the network's output is not finite; rebuild the engine at a higher precision"
 
 

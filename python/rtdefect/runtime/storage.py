@@ -1,12 +1,14 @@
 """Finding, opening and saving whatever a user names as X: an engine, a model or a starter."""
 
 import hashlib
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rtdefect.errors import FormatError, InputError
+from rtdefect.errors import FormatError, InputError, NewerFormatError
 from rtdefect.files import StrPath, exclusive, prepare_output, write_atomically
-from rtdefect.runtime.classes import ClassTable, check_codes_kept
+from rtdefect.runtime.classes import ClassTable
 from rtdefect.runtime.engine_file import MAGIC, EngineFile, decode_engine, encode_engine
 
 STARTERS = Path(__file__).parents[1] / "starters"
@@ -52,12 +54,8 @@ def decode_opened(content: bytes, path: Path) -> Opened:
     return Opened(path, engine_id(content), decode_model(content, path))
 
 
-def with_bit_depth(opened: Opened, bit_depth: int | None) -> Opened:
-    if bit_depth is None:
-        return opened
-    card = opened.content.card
-    card = replace(card, frames=replace(card.frames, bit_depth=bit_depth))
-    return replace(opened, content=replace(opened.content, card=card))
+def with_bit_depth(engine: EngineFile, bit_depth: int | None) -> EngineFile:
+    return replace(engine, card=replace(engine.card, frames=replace(engine.card.frames, bit_depth=bit_depth)))
 
 
 def engine_id(content: bytes) -> str:
@@ -68,30 +66,36 @@ def prepare_engine_output(path: Path, classes: ClassTable, force: bool) -> None:
     if path.suffix in (".onnx", ".safetensors"):
         raise InputError(f"{path} is named like a model or checkpoint; name the engine {path.stem}.rtd")
     prepare_output(path)
-    check_overwrite(path, classes, force)
+    check_overwrite(path, classes.labels_by_code, force)
 
 
-def check_overwrite(path: Path, classes: ClassTable, force: bool, expected_id: str | None = None) -> None:
+def check_overwrite(path: Path, labels: Mapping[int, str], force: bool, expected_id: str | None = None) -> None:
     """A line may be loading `path`, so the codes in it must keep their meanings."""
     if force or not path.exists():
         return
     try:
         old = open_engine(path)
-    except FormatError:
-        return  # no line can load it either
+    except FormatError as error:
+        is_damaged = os.access(path, os.R_OK) and not isinstance(error, NewerFormatError)
+        if not path.stat().st_size or (is_damaged and path.suffix in (".rtd", ".onnx")):
+            return  # no line can load it either
+        raise InputError(
+            f"{path} is not an engine or model that this release opens, and is left as it is; "
+            "choose another name, or overwrite it with --force (force=True)"
+        ) from error
     if expected_id not in (None, old.id):
         raise InputError(
             f"{path} was changed by another writer after it was read, and is left as it is; "
             "repeat your change on the new file, or overwrite it with --force (force=True)"
         )
-    check_codes_kept(old.content.card.classes.labels_by_code, classes, f"overwriting {path}")
+    old.content.card.classes.check_replaceable_by(labels, f"overwriting {path}")
 
 
 def save_engine(engine: EngineFile, path: Path, force: bool = False, expected_id: str | None = None) -> str:
     """Returns the new file's id. `expected_id` is that of the file at `path` that `engine` was made from."""
     prepare_engine_output(path, engine.card.classes, force=True)
     content = encode_engine(engine)
-    with exclusive(path.parent):
-        check_overwrite(path, engine.card.classes, force, expected_id)
+    with exclusive(path.resolve().parent):
+        check_overwrite(path, engine.card.classes.labels_by_code, force, expected_id)
         write_atomically(path, content)
     return engine_id(content)

@@ -25,8 +25,8 @@ class Bander:
     def __init__(self, grid: Grid, width_px: int, first_row: int = 0) -> None:
         self.width_px = width_px
         self.top = first_row  # of the band that is being filled
-        self._lead = self._filled = grid.lead[0] * grid.shrink
-        self._step = grid.band_cells * grid.stride[0] * grid.shrink
+        self._own = grid.own_rows
+        self._filled, self._step = self._own.start, self._own.stop - self._own.start
         self._shape = grid.extent(grid.band_cells, 1)[0] * grid.shrink, width_px + -width_px % grid.shrink
         self._pixels, self._present = np.empty(self._shape, np.uint8), np.zeros(self._shape[0], bool)
 
@@ -59,7 +59,7 @@ class Bander:
         self._pixels, self._present = np.empty_like(band.pixels), np.zeros_like(band.present)
         self._pixels[: self._filled] = band.pixels[self._step :]
         self._present[: self._filled] = band.present[self._step :]
-        if band.present[self._lead : self._lead + self._step].any():
+        if band.present[self._own].any():
             band.pixels[:, self.width_px :] = band.pixels[:, self.width_px - 1, None]
             yield band
 

@@ -19,7 +19,16 @@ from rtdefect.scanning.surface import Surface, read_band
 BlockNetwork = Callable[[Sequence[Pixels]], Floats]  # a row per block: its cells' outputs, one after another
 
 ALARM = 1.0
-MAX_UNSEEN_SHARE = 0.25
+MIN_SEEN_SHARE = 0.75
+
+
+class UnseenError(InputError):
+    def __init__(self, name: object, rows: int) -> None:
+        super().__init__(name, rows)
+        self.rows = rows
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} was not inspected: {self.rows} rows are dark or saturated; check the light"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,27 +64,30 @@ def judged(outputs: Floats, surface: Surface, table: ClassTable) -> tuple[Verdic
 
 
 def scan_frame(network: BlockNetwork, grey: Pixels, grid: Grid, name: object) -> Iterator[Cells]:
-    unseen_rows, is_seen = 0, False
+    """Ends by raising if rows went unseen, unless they are a margin above or below the steel."""
+    is_seen = np.zeros(len(grey), bool)
     for band in frame_bands(grey, grid):
-        reading = read_band(band, grid)
-        unseen_rows += reading.unseen_rows
-        if reading.surface:
-            is_seen = True
+        if (reading := read_band(band, grid)).surface:
+            is_seen[band.top : band.bottom] = reading.seen[: len(grey) - band.top]
             yield Cells(band, reading.surface, cell_outputs(network, reading.surface, grid))
-    if unseen_rows > MAX_UNSEEN_SHARE * len(grey) or not is_seen:
-        raise InputError(f"{name} was not inspected: {unseen_rows} rows are dark or saturated; check the light")
+    if is_seen.mean() < MIN_SEEN_SHARE or not np.trim_zeros(is_seen).all():
+        raise UnseenError(name, int((~is_seen).sum()))
 
 
 def worst_window(network: BlockNetwork, grey: Pixels, grid: Grid, table: ClassTable, name: object) -> Suspect:
     """The window that gives a whole frame its verdict. One whose output is not finite is worst of all."""
     suspects = []
-    for cells in scan_frame(network, grey, grid, name):
-        verdicts, suspicion = judged(cells.outputs, cells.surface, table)
-        suspicion[verdicts["code"] == 0] = np.inf
-        row, column = divmod(int(suspicion.argmax()), suspicion.shape[1])
-        window = cells.surface.pixels[row * grid.stride[0] :, column * grid.stride[1] :]
-        pixels = window[: grid.window[0], : grid.window[1]].copy()
-        suspects.append(Suspect(pixels, cells.outputs[row, column].copy(), float(suspicion[row, column])))
+    try:
+        for cells in scan_frame(network, grey, grid, name):
+            verdicts, suspicion = judged(cells.outputs, cells.surface, table)
+            suspicion[verdicts["code"] == 0] = np.inf
+            row, column = divmod(int(suspicion.argmax()), suspicion.shape[1])
+            window = cells.surface.pixels[row * grid.stride[0] :, column * grid.stride[1] :]
+            pixels = window[: grid.window[0], : grid.window[1]].copy()
+            suspects.append(Suspect(pixels, cells.outputs[row, column].copy(), float(suspicion[row, column])))
+    except UnseenError:
+        if all(suspect.suspicion < ALARM for suspect in suspects):  # only ok takes all of the frame to prove
+            raise
     return max(suspects, key=lambda suspect: suspect.suspicion)
 
 
@@ -84,7 +96,7 @@ def decisive_windows(network: BlockNetwork, paths: Sequence[Path], card: Card) -
     windows = np.zeros((len(paths), *card.frames.shape), np.uint8)
     for window, path in zip(windows, paths, strict=True):
         grey = to_grey(path, card.frames.bit_depth)
-        with suppress(InputError):
+        with suppress(UnseenError):
             window[:] = worst_window(network, grey, card.grid, card.classes, path).pixels
     return windows
 
@@ -93,8 +105,9 @@ def suspicion_map(network: BlockNetwork, grey: Pixels, grid: Grid, table: ClassT
     """Per pixel, from 0 to 1."""
     down, across = (stride * grid.shrink for stride in grid.stride)
     heat = np.zeros((-(-grey.shape[0] // down), -(-grey.shape[1] // across)), np.float32)
-    for cells in scan_frame(network, grey, grid, "the frame"):
-        suspicion = judged(cells.outputs, cells.surface, table)[1]
-        top, left = cells.band.top // down + cells.surface.first_row, cells.surface.first_column
-        heat[top : top + suspicion.shape[0], left : left + suspicion.shape[1]] = suspicion.clip(0) / 2
+    with suppress(UnseenError):
+        for cells in scan_frame(network, grey, grid, "the frame"):
+            suspicion = judged(cells.outputs, cells.surface, table)[1]
+            top, left = cells.band.top // down + cells.surface.first_row, cells.surface.first_column
+            heat[top : top + suspicion.shape[0], left : left + suspicion.shape[1]] = suspicion.clip(0) / 2
     return heat.repeat(down, 0).repeat(across, 1)[: grey.shape[0], : grey.shape[1]]

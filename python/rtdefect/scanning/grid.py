@@ -39,6 +39,11 @@ class Grid:
         return (self.window[0] - self.stride[0]) // 2, (self.window[1] - self.stride[1]) // 2
 
     @property
+    def own_rows(self) -> slice:
+        """Of a band's camera rows, those that it answers for. The others are halo."""
+        return slice(self.lead[0] * self.shrink, (self.lead[0] + self.band_cells * self.stride[0]) * self.shrink)
+
+    @property
     def block(self) -> Pair:
         return self.extent(self.block_cells, self.block_cells)
 

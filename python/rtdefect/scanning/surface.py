@@ -44,11 +44,9 @@ class Surface:
 @dataclass(frozen=True, eq=False)
 class Reading:
     surface: Surface | None
-    faults: dict[str, Flags]  # by reason, over the camera rows that the band answers for
-
-    @property
-    def unseen_rows(self) -> int:
-        return sum(int(rows.sum()) for rows in self.faults.values())
+    # Over the camera rows that the band answers for.
+    faults: dict[str, Flags]  # by reason
+    seen: Flags
 
 
 def read_band(band: Band, grid: Grid) -> Reading:
@@ -61,16 +59,16 @@ def read_band(band: Band, grid: Grid) -> Reading:
     steel = slice(min(left // step, samples.shape[1] - 1), -(-right // step))
     usable &= _shares(is_lit[:, steel], 1) > _MIN_STRIP_SHARE
 
-    faults = {}
+    faults, seen = {}, band.present[grid.own_rows]
     if (bad := present & ~usable).any():
         is_dark = bad & (samples[:, steel].mean(1) < 128)
         # The rows beside them may be half lit, which would look like a defect.
         bad, is_dark = (np.convolve(rows, [True] * 3, "same") for rows in (bad, is_dark))
-        own = slice(grid.lead[0] * grid.shrink, grid.lead[0] * grid.shrink + band.bottom - band.top)
         reasons = {DARK: is_dark, SATURATED: bad & ~is_dark}
-        faults = {reason: (rows.repeat(grid.shrink) & band.present)[own] for reason, rows in reasons.items()}
+        faults = {reason: (rows.repeat(grid.shrink) & band.present)[grid.own_rows] for reason, rows in reasons.items()}
+        seen = seen & ~faults[DARK] & ~faults[SATURATED]
         usable &= ~bad
-    return Reading(_surface(small, usable, left, right, grid), faults)
+    return Reading(_surface(small, usable, left, right, grid), faults, seen)
 
 
 def _shrunk(band: Band, shrink: int) -> tuple[Pixels, Flags]:

@@ -19,8 +19,7 @@ from starlette.routing import Route
 from rtdefect.data.frames import check_bit_depth, to_grey
 from rtdefect.data.pictures import Pixels, RawPixels
 from rtdefect.errors import InputError, RtdefectError
-from rtdefect.line import Event, Line
-from rtdefect.line.coil import UNREADABLE
+from rtdefect.line import Line
 from rtdefect.line.inspector import check_rows
 from rtdefect.runtime.card import INPUT
 from rtdefect.serve import protocol
@@ -92,7 +91,7 @@ class _Api:
         station = self._station(request)
         async with self._bodies.read(request) as body:
             started_s = time.perf_counter()
-            inference, pixels = await _decode(request, body)
+            inference, pixels = await _decode(request, body, station)
             try:
                 frames = await _grey(pixels, inference, station)
                 if frames and not station.engine.card.window:
@@ -110,25 +109,14 @@ class _Api:
     async def push_rows(self, request: Request) -> Response:
         station = self._station(request)
         async with self._bodies.read(request) as body:
-            inference, pixels = await _decode(request, body)
-            parameters, refusal = inference.parameters, None
+            inference, pixels = await _decode(request, body, station)
+            parameters = inference.parameters
             check_rows(pixels.shape[2], parameters.position_m)
-            try:
-                frames = await _grey(pixels, inference, station)
-            except InputError as error:  # such as a 16-bit camera that has gone dark: its rows did pass
-                frames, refusal = [], error
-
-            def push(line: Line) -> list[Event]:
-                events = line.skip(parameters.dropped_rows) if parameters.dropped_rows else []
-                for index, rows in enumerate(frames):
-                    events += line.push(rows, None if index else parameters.position_m)
-                if refusal and len(pixels):
-                    events += line.skip(len(pixels) * pixels.shape[1], UNREADABLE)
-                return events
-
-            await station.drive_line(push)
-        if refusal:
-            raise refusal
+            if parameters.dropped_rows:
+                await station.drive_line(lambda line: line.skip(parameters.dropped_rows))
+            if len(pixels):
+                rows = pixels.reshape(-1, *pixels.shape[2:])
+                await station.drive_line(lambda line: line.push(rows, parameters.position_m, parameters.bit_depth))
         return _unanswered(station)
 
     async def finish_coil(self, request: Request) -> Response:
@@ -193,8 +181,13 @@ def _readiness(is_ready: bool) -> Response:
     return Response(status_code=200 if is_ready else 400)
 
 
-async def _decode(request: Request, body: bytearray) -> tuple[protocol.Inference, RawPixels]:
-    return await _run(len(body), lambda: protocol.decode_request(body, request.headers.get(protocol.HEADER_LENGTH)))
+async def _decode(request: Request, body: bytearray, station: Station) -> tuple[protocol.Inference, RawPixels]:
+    header_length = request.headers.get(protocol.HEADER_LENGTH)
+    try:
+        return await _run(len(body), lambda: protocol.decode_request(body, header_length))
+    except InputError as error:
+        station.refuse(1, str(error))
+        raise
 
 
 async def _grey(frames: RawPixels, inference: protocol.Inference, station: Station) -> list[Pixels]:
@@ -219,5 +212,5 @@ def _events(station: Station, after: int) -> dict[str, Any]:
     forgotten, after = total - len(station.events), after if after <= total else 0  # a restart numbers afresh
     start = max(after - forgotten, 0)
     page = enumerate(islice(station.events, start, start + _EVENTS_PER_PAGE), forgotten + start + 1)
-    events = [{"number": number, **event.row()} for number, event in page]
-    return {"events": events, "last": total, "missed": max(forgotten - after, 0)}
+    events = [{"number": number, "coil": coil, **event.row()} for number, (coil, event) in page]
+    return {"events": events, "run": station.run, "last": total, "missed": max(forgotten - after, 0)}

@@ -6,8 +6,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rtdefect.runtime.classes import NOT_INSPECTED_CODE
-from rtdefect.runtime.result import NOT_INSPECTED_LABEL
+from rtdefect.runtime.classes import NOT_INSPECTED_CODE, NOT_INSPECTED_LABEL
 from rtdefect.serve.registers import FAULT_BITS
 from rtdefect.serve.station import Station
 from rtdefect.text import printable

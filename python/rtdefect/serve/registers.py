@@ -22,7 +22,10 @@ FAULT_BITS = (
     inspector.DROPPED,
     inspector.ENCODER,
     inspector.FRAME_WIDTH,
-    *health.ALARMS,
+    health.BRIGHTNESS,
+    health.FOCUS,
+    health.STRIP_WIDTH,
+    health.UNKNOWN_SHARE,
     findings.INFERENCE_FAILED,
 )
 

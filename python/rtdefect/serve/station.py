@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ KEPT_EVENTS = 10_000
 BEAT_S = 0.25
 STALLED_S = 2.0
 FAULT_HOLD_S = 5.0  # so that a slow poll still sees a passing fault
+_FRAMES_PER_WAIT = 32  # a long request must not look like a stall
 
 STALLED = "inference stalled"
 NOT_INSPECTED = "not inspected"
@@ -38,7 +40,9 @@ class Station:
         self.last: Verdict | Event | None = None
         self.last_defect: Event | None = None  # from the line
         self.counts: Counter[int] = Counter()  # verdicts and events, by code; all unknown ones under UNKNOWN_CODE
-        self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self.run = secrets.token_hex(4)  # events and coils are numbered afresh in each
+        self.coil = 1
+        self.events: deque[tuple[int, Event]] = deque(maxlen=KEPT_EVENTS)  # each with its coil
         self.event_counts: Counter[tuple[str, str]] = Counter()  # by kind and label
         self.events_answered = 0  # those that a request for the line has carried back
         self.rows_not_inspected = 0
@@ -54,7 +58,8 @@ class Station:
     def faults(self) -> set[str]:
         now_s = time.monotonic()
         faults = self.standing | {name for name, seen_s in self._passing.items() if now_s - seen_s < FAULT_HOLD_S}
-        faults |= self.line.faults if self._has_line else set()
+        if self._has_line:
+            faults |= self.line.faults | ({NOT_INSPECTED} if self.line.is_missing_rows else set())
         return faults | ({STALLED} if now_s - self._beaten_s > STALLED_S else set())
 
     @property
@@ -71,16 +76,18 @@ class Station:
 
     async def infer(self, frames: Sequence[Pixels], deadline_ms: float | None) -> list[Verdict]:
         futures = [self.engine.submit(frame, deadline_ms) for frame in frames]
-        for future in reversed(futures):  # they are answered in order, so one wait does for all
-            if not future.done():
-                await asyncio.wrap_future(future)
+        for start in range(0, len(futures), _FRAMES_PER_WAIT):
+            part = futures[start : start + _FRAMES_PER_WAIT]
+            for future in reversed(part):  # they are answered in order, so one wait does for all
+                if not future.done():
+                    await asyncio.wrap_future(future)
+            if any(future.result().inspected for future in part):
+                self._beaten_s = time.monotonic()
         verdicts = [future.result() for future in futures]
         for verdict in verdicts:
             self._count(verdict)
             if not verdict.inspected:
                 self._note(NOT_INSPECTED, *[OVERLOAD] * (verdict.reason == QUEUE_FULL))
-        if any(verdict.inspected for verdict in verdicts):
-            self._beaten_s = time.monotonic()
         return verdicts
 
     async def drive_line(self, action: Callable[[Line], list[Event]]) -> None:
@@ -88,6 +95,7 @@ class Station:
         async with self._line_turn:
             for event in await asyncio.to_thread(lambda: action(self.line)):
                 self._record(event)
+            self.coil += action is Line.finish
 
     async def reload(self, force: bool = False) -> None:
         try:
@@ -125,7 +133,7 @@ class Station:
         before = self.event_counts.total()
         if self._has_line:
             await self.drive_line(Line.finish)
-        for event in list(self.events)[len(self.events) - (self.event_counts.total() - before) :]:
+        for _, event in list(self.events)[len(self.events) - (self.event_counts.total() - before) :]:
             log.info("%s ends its coil with %s", self.name, event)
         return self.event_counts.total() > before
 
@@ -140,7 +148,7 @@ class Station:
         return verdict.inspected
 
     def _record(self, event: Event) -> None:
-        self.events.append(event)
+        self.events.append((self.coil, event))
         self.event_counts[event.kind, event.label] += 1
         if event.kind != "alarm":
             self._count(event)

@@ -57,7 +57,7 @@ def write_repository(
     path = root / str(max(versions, default=0) + 1) / "model.onnx"
     if versions and not force and (last := root / str(max(versions)) / "labels.json").is_file():
         labels = {int(code): label for code, label in json.loads(last.read_bytes()).items()}
-        check_codes_kept(labels, card.classes, f"a new version of {root}")
+        check_codes_kept(labels, card.classes.labels_by_code, f"a new version of {root}")
     prepare_output(path)
     write_atomically(path, model.SerializeToString())
     write_atomically(path.with_name("labels.json"), json.dumps(card.classes.labels_by_code).encode())

@@ -25,9 +25,15 @@ _PAUSE_S = 0.2
 
 def camera_frames(engine: Engine, count: int) -> Pixels:
     """Generated frames of the training pictures' size, so that the resize is timed too."""
-    spec, rng, names = engine.frame_spec, np.random.default_rng(0), list(DEFECTS)
-    size = (spec.trained_width_px, spec.trained_height_px)
+    rng, names, size = np.random.default_rng(0), list(DEFECTS), _frame_px(engine)[::-1]
     return np.stack([cv2.resize(strip_picture(names[i % len(names)], 200, rng), size) for i in range(count)])
+
+
+def _frame_px(engine: Engine) -> tuple[int, int]:
+    """A window engine runs whole blocks, so one window would cost as much as a block, and mislead."""
+    spec, grid = engine.frame_spec, engine.card.grid
+    side = grid.block_cells * grid.stride[0] * grid.shrink
+    return (side, side) if engine.card.window else (spec.trained_height_px, spec.trained_width_px)
 
 
 def benchmark(
@@ -44,7 +50,8 @@ def benchmark(
     started_s = time.perf_counter()
     with load(source, threads, device=device) as engine:
         load_ms = 1e3 * (time.perf_counter() - started_s)
-        cv2.setNumThreads(engine.placement.threads)
+        if peers and engine.card.window:
+            raise InputError("the peers classify whole pictures, and this engine scans windows; leave out --peers")
         frames = {batch: camera_frames(engine, batch) for batch in batches}
         # Memory and first calls are taken before any peer is loaded.
         results = [_first_calls(engine, frames[batch]) for batch in batches]
@@ -58,7 +65,7 @@ def benchmark(
             },
             "machine": platform.processor() or platform.machine(),
             "threads": engine.placement.threads,
-            "frame_px": [engine.frame_spec.trained_height_px, engine.frame_spec.trained_width_px],
+            "frame_px": list(_frame_px(engine)),
             "load_ms": load_ms,
             "results": results,
         }

@@ -17,12 +17,11 @@ from numpy.typing import NDArray
 from rtdefect.data.frames import FrameSpec, to_grey
 from rtdefect.data.split import Splits
 from rtdefect.data.survey import Picture
-from rtdefect.errors import InputError
 from rtdefect.progress import tracked
 from rtdefect.runtime.classes import ClassTable, Floats, KnownClass, distances_between
 from rtdefect.runtime.fitting import TableSettings, fit_temperature, spread_sample, upper_quantile
 from rtdefect.runtime.window import Window
-from rtdefect.scanning.cells import BlockNetwork, scan_frame
+from rtdefect.scanning.cells import BlockNetwork, UnseenError, scan_frame
 from rtdefect.scanning.grid import Grid
 
 log = logging.getLogger(__name__)
@@ -101,7 +100,7 @@ class Calibration:
     def _frames(self, pictures: Sequence[Picture]) -> Iterator[_Frame]:
         for picture in tracked(pictures, "Calibrating"):
             grey = to_grey(picture.sample.path, self.spec.bit_depth)
-            with suppress(InputError):  # a dark frame is not inspected, and so sets no threshold
+            with suppress(UnseenError):  # a dark frame is not inspected, and so sets no threshold
                 bands = list(scan_frame(self.network, grey, self.grid, picture.sample.path))
                 points = np.concatenate([band.outputs[band.surface.live_rows] for band in bands], None)
                 points = points.reshape(-1, self.means.shape[1])

@@ -2,10 +2,10 @@
 
 import logging
 import math
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,19 @@ from numpy.typing import NDArray
 from rtdefect.data.dataset import read_dataset
 from rtdefect.data.frames import FrameSpec
 from rtdefect.data.pictures import Pixels, natural_key
+from rtdefect.data.samples import OK_CLASS, clean_label, match_class
 from rtdefect.data.split import Splits, split_pictures
 from rtdefect.data.survey import Picture, distinct, survey
 from rtdefect.errors import InputError
 from rtdefect.files import StrPath
 from rtdefect.progress import tracked
+from rtdefect.runtime.classes import check_class_name
 from rtdefect.training.options import Options
+from rtdefect.training.spill import spilled
 
 log = logging.getLogger(__name__)
+
+OptionsT = TypeVar("OptionsT", bound=Options)
 
 _MIN_SIDE_PX = 32
 
@@ -28,7 +33,7 @@ _MIN_SIDE_PX = 32
 @dataclass(frozen=True, eq=False)
 class Part:
     pictures: list[Picture]
-    frames: Pixels  # NxHxW, on disk, so that a data set need not fit in memory
+    frames: Pixels  # NxHxW, on disk
     targets: NDArray[np.int64]
 
     def __len__(self) -> int:
@@ -45,10 +50,18 @@ class Corpus:
     novel: Part  # validation pictures of classes that are not trained, as a few-shot split gives them
 
 
-def read_splits(data: StrPath, options: Options) -> Splits:
+def read_splits(data: StrPath, options: OptionsT) -> tuple[Splits, OptionsT]:
+    """With the options, in which `ok_class` is now spelled as the data spells it."""
     samples = read_dataset(data, options.ok_class)
-    if len({sample.label for sample in samples}) < 2:
-        raise InputError(f"{data} has one class, {samples[0].label}; add pictures of another, such as ok")
+    labels = tuple(sorted({sample.label for sample in samples}))
+    if len(labels) < 2:
+        raise InputError(f"{data} has one class, {labels[0]}; add pictures of another, such as ok")
+    for label in labels:
+        check_class_name(label)
+    if ok_class := match_class(clean_label(options.ok_class), labels):
+        options = replace(options, ok_class=ok_class)
+    elif options.ok_class != OK_CLASS:
+        raise InputError(f"--ok-class is {options.ok_class}, and the classes of {data} are {', '.join(labels)}")
     clean_class = options.ok_class if options.window else None
     splits = split_pictures(distinct(survey(samples, options.bit_depth)), options.seed, clean_class)
     counts = Counter(picture.label for picture in splits.train)
@@ -56,7 +69,7 @@ def read_splits(data: StrPath, options: Options) -> Splits:
         raise InputError(f"{data} is too small: training needs two classes of at least two distinct pictures")
     if scarce := sorted(name for name, count in counts.items() if count < 10):
         log.warning("fewer than 10 training pictures, so expect poor results for: %s", ", ".join(scarce))
-    return splits
+    return splits, options
 
 
 def typical_shape(pictures: Sequence[Picture]) -> tuple[float, float]:
@@ -85,25 +98,20 @@ def load_corpus(splits: Splits, shape: tuple[int, int], bit_depth: int | None) -
     everything = splits.train + splits.val + splits.test
     largest = (max(picture.height_px for picture in everything), max(picture.width_px for picture in everything))
     spec = FrameSpec(*shape, *largest, bit_depth)
-    names = _names(splits.train)
+    names = class_names(splits.train)
     known = [
         [picture for picture in part if picture.label in names] for part in (splits.train, splits.val, splits.test)
     ]
     novel = [picture for picture in splits.val if picture.label not in names]
     train, val, test = (_load_part(part, names, spec) for part in known)
-    return Corpus(names, spec, train, val, test, _load_part(novel, _names(novel), spec))
+    return Corpus(names, spec, train, val, test, _load_part(novel, class_names(novel), spec))
 
 
-def _names(pictures: Sequence[Picture]) -> tuple[str, ...]:
+def class_names(pictures: Sequence[Picture]) -> tuple[str, ...]:
     return tuple(sorted({picture.label for picture in pictures}, key=natural_key))
 
 
 def _load_part(pictures: list[Picture], names: tuple[str, ...], spec: FrameSpec) -> Part:
-    with tempfile.TemporaryFile() as file:
-        for picture in tracked(pictures, "Resizing"):
-            file.write(spec.prepare(picture.sample.path).data)
-        file.flush()
-        shape = (len(pictures), *spec.shape)
-        frames = np.asarray(np.memmap(file, np.uint8, "r", shape=shape)) if pictures else np.empty(shape, np.uint8)
+    frames = spilled(spec.prepare(p.sample.path) for p in tracked(pictures, "Resizing")).reshape(-1, *spec.shape)
     index = {name: row for row, name in enumerate(names)}
     return Part(pictures, frames, np.array([index[picture.label] for picture in pictures], np.int64))

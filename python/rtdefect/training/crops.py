@@ -2,8 +2,7 @@
 
 import logging
 import math
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -17,10 +16,11 @@ from rtdefect.data.regions import defect_masks
 from rtdefect.data.survey import Picture
 from rtdefect.progress import tracked
 from rtdefect.scanning.bands import frame_bands
-from rtdefect.scanning.cells import MAX_UNSEEN_SHARE
+from rtdefect.scanning.cells import MIN_SEEN_SHARE
 from rtdefect.scanning.grid import Grid
 from rtdefect.scanning.surface import read_band
 from rtdefect.training.augment import Augmenter
+from rtdefect.training.spill import spilled
 
 log = logging.getLogger(__name__)
 
@@ -49,25 +49,28 @@ def load_sheets(
 ) -> list[Sheet]:
     """Frames that are neither clean nor outlined teach nothing, and are left out."""
     kept = []
-    with tempfile.TemporaryFile() as file:
+
+    def layers() -> Iterator[Pixels]:
         for picture in tracked(pictures, "Shrinking"):
             sheet = _sheet(picture, names, ok_class, grid, bit_depth)
             if sheet and (sheet.places or picture.label == ok_class):
-                kept.append((file.tell(), sheet.pixels.shape, sheet.places))
-                file.write(np.stack([sheet.pixels, sheet.marks]).data)
-        file.flush()
-        store = np.asarray(np.memmap(file, np.uint8, "r")) if kept else np.empty(0, np.uint8)
+                kept.append((sheet.pixels.shape, sheet.places))
+                yield np.stack([sheet.pixels, sheet.marks])
+
+    store, sheets = spilled(layers()), []
+    for shape, places in kept:
+        both, store = np.split(store, [2 * math.prod(shape)])
+        sheets.append(Sheet(both.reshape(2, *shape)[0], both.reshape(2, *shape)[1], places))
     if len(kept) < len(pictures):
         log.warning("%d frames are dark, or have no box or mask on the steel; left out", len(pictures) - len(kept))
-    both = ((store[start:][: 2 * math.prod(shape)].reshape(2, *shape), places) for start, shape, places in kept)
-    return [Sheet(layers[0], layers[1], places) for layers, places in both]
+    return sheets
 
 
 def _sheet(picture: Picture, names: tuple[str, ...], ok_class: str, grid: Grid, bit_depth: int | None) -> Sheet | None:
     grey = to_grey(picture.sample.path, bit_depth)
     whole = replace(grid, block_cells=1, band_cells=-(-len(grey) // (grid.stride[0] * grid.shrink)))
     reading = read_band(next(frame_bands(grey, whole)), whole)
-    if (surface := reading.surface) is None or reading.unseen_rows > MAX_UNSEEN_SHARE * len(grey):
+    if (surface := reading.surface) is None or reading.seen.sum() < MIN_SEEN_SHARE * len(grey):
         return None
     # People box the worst of a frame, so the rest of a boxed one is not known to be clean.
     marks = np.full(surface.pixels.shape, _UNSURE if picture.sample.boxes else 0, np.uint8)

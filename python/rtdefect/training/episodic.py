@@ -33,6 +33,7 @@ _PRETRAINED_SHARPNESS = 28.0
 _SCRATCH_SHARPNESS = 8.0
 _CLASSIFIER_WEIGHT = 2.0
 _PICTURES_PER_MEAN = 24  # when validating
+_PICTURES_PER_READ = 512
 _CACHED_PIXELS = 200_000
 _VALIDATION_EPISODES = 200
 
@@ -123,9 +124,12 @@ class Episodic(Classifier):
         novel = list(rows_by_class(corpus.novel.targets).values())
         if len(novel) < 2:
             rows = np.concatenate([members[:_PICTURES_PER_MEAN] for members in self._classes])
-            train, val = (
-                self.infer(self.network.points, f).cpu() for f in (corpus.train.frames[rows], corpus.val.frames)
+            parts = (
+                corpus.train.frames[rows[start:][:_PICTURES_PER_READ]]
+                for start in range(0, len(rows), _PICTURES_PER_READ)
             )
+            train = torch.cat([self.infer(self.network.points, part) for part in parts]).cpu()
+            val = self.infer(self.network.points, corpus.val.frames).cpu()
             means = class_means(train, torch.from_numpy(corpus.train.targets[rows]))
             return _calibrated_loss(torch.cdist(val, means), corpus.val.targets)
         points, rng = self.infer(self.network.points, corpus.novel.frames).cpu(), np.random.default_rng(0)

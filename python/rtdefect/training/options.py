@@ -42,10 +42,17 @@ class Options:
             raise InputError(f"--minutes must be above 0, not {self.minutes}")
         if not 0 < self.false_alarm_rate <= 0.5:
             raise InputError(f"--false-alarm-rate must be above 0 and at most 0.5, not {self.false_alarm_rate}")
-        if self.window is not None and self.size_px is not None:
-            raise InputError("--window sets the input's size; leave out --size-px")
+        if self.window is None:
+            self._refuse("without --window", "false_alarm_rate")
+        else:
+            self._refuse("with --window, which sets the input's size", "size_px")
         if self.seed < 0:
             raise InputError(f"--seed cannot be negative: {self.seed}")
+
+    def _refuse(self, case: str, *names: str) -> None:
+        """An option that would do nothing must not look as if it had worked."""
+        if given := next((name for name in names if getattr(self, name) != getattr(type(self), name)), None):
+            raise InputError(f"--{given.replace('_', '-')} has no effect {case}; leave it out")
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,8 @@ class SokdOptions(Options):
         super().__post_init__()
         if self.window is not None and (self.unit or self.units != 1 or (self.teacher or "none").lower() != "none"):
             raise InputError("--window has no teacher or choice of units; for pretrained weights, train odnet")
+        if (self.unit or ("slim" if self.preset == "fast" else "")) == "slim":
+            self._refuse("on the slim network; it counts the paper's units", "units")
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,12 @@ class OdnetOptions(EpisodicOptions):
     skip: Annotated[bool, "Add the plain layer beside the orthogonal one."] = True
     distance: Annotated[Literal["euclidean", "cosine"], "With --preset paper; fast has unit vectors."] = "euclidean"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window is not None:
+            episodic = "ways", "shots", "queries", "learning_rate", "decomposition", "skip", "distance"
+            self._refuse("with --window, which trains no episodes", *episodic)
+
 
 @dataclass(frozen=True)
 class LieOptions(EpisodicOptions):
@@ -103,6 +118,10 @@ class LieOptions(EpisodicOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not 1 <= self.attention_from <= 5:
+            raise InputError(f"--attention-from must be 1 to 5, not {self.attention_from}")
+        if self.backbone or self.preset == "fast":
+            self._refuse("on a pretrained backbone; it shapes the paper's", "attention_from", "width")
         if self.window is not None:
             raise InputError(
                 "this attention pools the whole picture, so windows cannot share it; train sokd or odnet with "

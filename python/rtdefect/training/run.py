@@ -34,8 +34,8 @@ def train(data: StrPath, output: StrPath, options: Options) -> Card:
     """Trains the method that `options` belongs to. Called again after an interruption, it resumes."""
     started_s, output = time.monotonic(), Path(output)
     prepare_output(output, data)
-    previous = _table_of(options.codes_from) if options.codes_from else None
-    splits = read_splits(data, options)
+    previous = table_of(options.codes_from) if options.codes_from else None
+    splits, options = read_splits(data, options)
     torch.manual_seed(options.seed)
     kind = WindowTraining if options.window is not None else _METHODS[type(options)]
     method = kind(splits, options)  # type: ignore[arg-type]
@@ -62,7 +62,7 @@ def train(data: StrPath, output: StrPath, options: Options) -> Card:
     return card
 
 
-def _table_of(source: Path) -> ClassTable:
+def table_of(source: Path) -> ClassTable:
     return (load_checkpoint(source) if source.suffix == ".safetensors" else open_engine(source).content).card.classes
 
 

@@ -59,7 +59,8 @@ class Sokd(Classifier):
         default_epochs = min(max(_PICTURES_SEEN[options.preset] // len(corpus.train), 5), 400)
         self.epochs = default_epochs if options.epochs is None else options.epochs
         self.classifier = CosineClassifier(self.network.whitening.in_features, len(corpus.names))
-        self.register_buffer("teacher_logits", torch.zeros(len(corpus.train), len(corpus.names)))
+        taught = len(corpus.train) if self._teacher_name else 0
+        self.register_buffer("teacher_logits", torch.zeros(taught, len(corpus.names)))
         self.register_buffer("teacher_accuracy", torch.zeros(()))
 
     def prepare(self) -> None:
@@ -78,7 +79,7 @@ class Sokd(Classifier):
             np.resize(rng.permutation(np.flatnonzero(targets == target)), round((count * counts.max()) ** 0.5))
             for target, count in enumerate(counts)
         ]
-        rows = rng.permutation(np.concatenate(repeated))
+        rows = rng.permutation(np.concatenate(repeated))[: 2 * len(targets)]  # a thousand rare classes would never end
         return list(np.resize(rows, (max(round(len(rows) / _BATCH), 1), _BATCH)))
 
     def alpha(self, progress: float) -> float:

@@ -70,8 +70,8 @@ class WindowTraining(Method):
         self.means.data[:, -1] = 0
         self.register_buffer("mined", torch.zeros(len(self._train.clean), _PLACES_MINED_PER_FRAME, 3))
         log.info(
-            "windows of %d px, every %d px; %d frames to train, and %d clean ones to set the threshold",
-            *(self.grid.window[0] * shrink, STRIDE_PX * shrink, len(splits.train), len(self._val.clean)),
+            "windows of %d px, every %d px, shrunk %d-fold; %d frames to train, and %d clean ones to set the threshold",
+            *(self.grid.window[0] * shrink, STRIDE_PX * shrink, shrink, len(splits.train), len(self._val.clean)),
         )
 
     def train(self, mode: bool = True) -> Any:

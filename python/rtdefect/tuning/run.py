@@ -15,7 +15,6 @@ import numpy as np
 from rtdefect.backends import why_unavailable
 from rtdefect.builder.recipe import Recipe
 from rtdefect.builder.run import build
-from rtdefect.data.samples import match_class
 from rtdefect.data.split import Splits
 from rtdefect.errors import FormatError, InputError, RtdefectError, UnavailableError, VerificationError
 from rtdefect.evaluation.drift import score_drifts
@@ -25,17 +24,17 @@ from rtdefect.files import StrPath, prepare_output, write_atomically
 from rtdefect.models.pretrained import imagenet_network
 from rtdefect.models.taps import FAST_BACKBONE
 from rtdefect.report.plots import accuracy_against_latency
-from rtdefect.runtime.classes import ClassTable
 from rtdefect.runtime.engine import load
 from rtdefect.runtime.engine_file import Precision
+from rtdefect.runtime.fitting import assign_codes
 from rtdefect.runtime.startup import usable_cores
-from rtdefect.runtime.storage import open_engine, save_engine
+from rtdefect.runtime.storage import check_overwrite, open_engine, save_engine
 from rtdefect.timing.clock import time_in_turns
 from rtdefect.timing.latency import camera_frames
-from rtdefect.training.corpus import read_splits
+from rtdefect.training.corpus import class_names, read_splits
 from rtdefect.training.method import training_device
 from rtdefect.training.options import Options
-from rtdefect.training.run import run_hash, train
+from rtdefect.training.run import run_hash, table_of, train
 from rtdefect.tuning.choice import Entrant, choose
 from rtdefect.tuning.plan import Trial, plan_trials
 
@@ -68,14 +67,14 @@ def tune(
         raise InputError("--minutes and --max-latency-ms must be above 0")
     deadline_s, output, options = time.monotonic() + 60 * minutes, Path(output), options or Options()
     prepare_output(output, data)
-    splits = read_splits(data, options)
+    splits, options = read_splits(data, options)
     if output.exists():
         with suppress(FormatError):  # no line can be loading that
-            _check_none_dropped(open_engine(output).content.card.classes, splits, output, force)
+            open_engine(output)
             options = replace(options, codes_from=options.codes_from or output)
-    # Another budget resumes too; other pictures or settings do not.
+    check_overwrite(output, _labels_to_come(splits, options), force)
     work = output.with_name(f"{output.name}.work")
-    folder = work / run_hash(splits, options)[:12]
+    folder = work / run_hash(splits, (options, minutes))[:12]
     workers = 1 if training_device().type == "cuda" else min(usable_cores(), _MAX_WORKERS)
     trials = plan_trials(options, minutes, workers, pretrained and _has_backbone())
     log.info("training %s", ", ".join(trial.name for trial in trials))
@@ -101,16 +100,14 @@ def tune(
     save_engine(open_engine(chosen.path).content, output, force)
     points = [(entrant.name, entrant.latency_ms, entrant.accuracy) for entrant in entrants]
     write_atomically(plot, accuracy_against_latency(points, entrants.index(chosen)).encode())
-    shutil.rmtree(folder)
-    if not any(work.iterdir()):
-        work.rmdir()
+    shutil.rmtree(work)
     return Tuning(entrants, chosen, plot)
 
 
-def _check_none_dropped(old: ClassTable, splits: Splits, output: Path, force: bool) -> None:
-    names = tuple({picture.label for picture in splits.train})
-    if not force and (dropped := [name for name in old.names if not match_class(name, names)]):
-        raise InputError(f"overwriting {output} would drop {', '.join(dropped)}; accept that with --force")
+def _labels_to_come(splits: Splits, options: Options) -> dict[int, str]:
+    names = class_names(splits.train)
+    codes = assign_codes(names, table_of(options.codes_from) if options.codes_from else None)[0]
+    return dict(zip(codes, names, strict=True))
 
 
 def _has_backbone() -> bool:
@@ -158,7 +155,7 @@ def _finished(trials: list[Trial], results: Iterator[Path | RtdefectError]) -> I
 
 def _enter(name: str, model: Path, precision: Precision, data: StrPath, threads: int | None) -> list[Entrant]:
     """Small validation sets tie often, and drifted copies of them break the ties in the way that matters."""
-    path = model.with_name(f"{name} {precision}.rtd")
+    path = model.with_name(f"{name} {precision} {threads}.rtd")
     try:
         if not path.exists():
             with _quietly():
