@@ -17,7 +17,7 @@ from rtdefect.training.run import train
 )
 @torch.no_grad()
 def test_dense_equals_window_by_window(backbone, asked_px):
-    architecture = WindowNetwork(backbone, asked_px)
+    architecture = WindowNetwork(backbone, asked_px, coarse_stem=asked_px < 140)
     network = architecture.build().eval()
     side, stride = reach(network.trunk)
     assert stride == STRIDE_PX

@@ -55,6 +55,7 @@ class WindowNetwork:
     backbone: str  # slim, bottleneck for Unit-1, or a ResNet's timm name
     asked_px: int  # in the camera's pixels
     width: float = 1.0
+    coarse_stem: bool = False  # slim only: one layer of stride 4, in place of two of stride 2
 
     def __post_init__(self) -> None:
         if not (32 <= self.asked_px <= 1024 and 0 < self.width <= 8):
@@ -79,8 +80,8 @@ class WindowNetwork:
     def _body(self, weights: str | None) -> tuple[nn.Module, int]:
         if self.backbone == SLIM:
             a, b, c = (max(round(count * self.width / 16), 1) * 16 for count in (16, 32, 48))
-            stages = _separable(a, b, 3, 2), _separable(b, c, 3, 2), _separable(c, c, 3, 1)
-            return nn.Sequential(convolution(1, a, 4, 2), *stages), c
+            stem = [convolution(1, b, 6, 4)] if self.coarse_stem else [convolution(1, a, 4, 2), _separable(a, b, 3, 2)]
+            return nn.Sequential(*stem, _separable(b, c, 3, 2), _separable(c, c, 3, 1)), c
         if self.backbone == UNIT_1:
             body = Student(UNIT_1, 1, self.width).paper_trunk()
         else:

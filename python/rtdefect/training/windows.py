@@ -20,15 +20,17 @@ from rtdefect.runtime.card import Card
 from rtdefect.runtime.fitting import TableSettings
 from rtdefect.scanning.grid import Grid
 from rtdefect.training.alarms import Calibration
-from rtdefect.training.crops import FOREIGN, IGNORED, Cropper, Sheet, load_sheets
+from rtdefect.training.crops import FOREIGN, IGNORED, Cropper
 from rtdefect.training.method import Indices, Method, fingerprints
 from rtdefect.training.options import OdnetOptions, Options, SokdOptions
 from rtdefect.training.scratch import muon
+from rtdefect.training.sheets import Sheet, load_sheets
 
 log = logging.getLogger(__name__)
 
 _PRETRAINED_BACKBONE = "resnet18.a1_in1k"
 _MAX_CLASSES = 250
+_MAX_COARSE_WINDOW_PX = 140  # a larger one shrinks the frame threefold or more, and can afford the finer stem
 # A batch's crops: on defects, on drawn foreign bodies, on the worst clean places so far, and anywhere.
 _DEFECTS, _FOREIGN, _MINED, _ANYWHERE = 13, 2, 11, 6
 _STEPS_PER_EPOCH = 50
@@ -65,7 +67,7 @@ class WindowTraining(Method):
             raise InputError(f"no training frame has a box or mask for {', '.join(missing)}; outline some")
         if not (self._train.clean and self._val.clean):
             raise InputError(f"the frames of {ok} are all dark or saturated; check --bit-depth")
-        self._crop = Cropper(self.grid, self._ok)
+        self._crop = Cropper(self.grid, self._ok, self._train.clean)
         self.means = nn.Parameter(0.4 * torch.randn(len(names), EMBEDDING_WIDTH))
         self.means.data[:, -1] = 0
         self.register_buffer("mined", torch.zeros(len(self._train.clean), _PLACES_MINED_PER_FRAME, 3))
@@ -178,8 +180,10 @@ class _Pool:
 def _architecture(options: Options) -> tuple[WindowNetwork, str | None]:
     """The network, and the weights that it starts from."""
     assert options.window is not None
+    if isinstance(options, SokdOptions) and options.preset == "fast":
+        return WindowNetwork(SLIM, options.window, options.width, options.window <= _MAX_COARSE_WINDOW_PX), None
     if isinstance(options, SokdOptions):
-        return WindowNetwork(SLIM if options.preset == "fast" else UNIT_1, options.window, options.width), None
+        return WindowNetwork(UNIT_1, options.window, options.width), None
     assert isinstance(options, OdnetOptions)
     source = options.backbone or _PRETRAINED_BACKBONE
     return WindowNetwork(architecture_of(source), options.window), source if options.pretrained else None
