@@ -118,7 +118,7 @@ def test_a_view_that_is_partly_lost_is_not_inspected(window_engine):
 def test_no_row_is_in_two_spans(window_engine):
     coil = strip(frames=5)
     coil[3072:, :500] //= 12
-    coil[3300:3500] = 0
+    coil[3800:4000] = 0
     found = spans(run(window_engine, [coil]))
     assert {cause for cause, _, _ in found} == {"dark camera", "part of the strip is out of sight"}
     assert sum(end - start for _, start, end in found) == 5000 - 3072

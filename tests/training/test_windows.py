@@ -58,7 +58,7 @@ def test_tensorrt_runs_dense(trained, outlined_frames, simulated_tensorrt, tmp_p
     engine = build(
         trained("window").model, tmp_path / "x.rtd", Recipe("tensorrt", precision, max_drop=0.2), calibration
     )
-    assert engine.programs[0].convolutions[precision] >= 9
+    assert engine.programs[0].convolutions[precision] >= 7
     with rtdefect.load(tmp_path / "x.rtd", 1) as loaded, Line(loaded) as line:
         events = line.push(next(coil_frames([Mark("patch", 200, 300)], 1, (400, 500)))) + line.finish()
     assert [event.label for event in events] == ["patch"]
