@@ -82,8 +82,8 @@ def test_pascal_voc(tmp_path):
 
 
 def test_pascal_voc_as_labelling_tools_leave_it(tmp_path):
-    touch(tmp_path, "OK/2.png", "other/3.png", "VOC/ImageSets/Main/test.txt")
-    (tmp_path / "VOC/ImageSets/Main/test.txt").write_text("2")
+    touch(tmp_path, "OK/2.png", "other/3.png", "b/ImageSets/Main/test.txt")
+    (tmp_path / "b/ImageSets/Main/test.txt").write_text("1")
     (tmp_path / "camera.xml").write_bytes("<相机/>".encode("gb2312"))
     for coil in "ab":
         touch(tmp_path, f"{coil}/images/1.png", f"{coil}/boxes/1.xml")
@@ -91,7 +91,7 @@ def test_pascal_voc_as_labelling_tools_leave_it(tmp_path):
     found = [
         (sample.path.relative_to(tmp_path).parts[0], sample.label, sample.split) for sample in read_dataset(tmp_path)
     ]
-    assert found == [("a", "a", None), ("b", "b", None), ("OK", "ok", "test")]
+    assert found == [("a", "a", None), ("b", "b", "test"), ("OK", "ok", None)]
 
 
 @pytest.mark.parametrize(
@@ -183,8 +183,8 @@ def test_a_split_inside_images_and_masks(tmp_path):
     [
         (np.arange(21)[None], 20),
         (np.arange(0, 256, 8)[None], 16),
-        (np.array([[[0, 0, 0, 0], [0, 0, 0, 255], [0, 0, 0, 255]]]), 2),
-        (np.array([[[0, 0, 0, 255], [0, 0, 128, 255]]]), 1),
+        (np.array([[[0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 255]]]), 1),
+        (np.array([[[0, 0, 0, 254], [0, 0, 128, 255]]]), 1),
     ],
     ids=["instances", "blurred", "black on a transparent layer", "opaque colour"],
 )

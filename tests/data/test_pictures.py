@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.TiffImagePlugin import AppendingTiffWriter
 
 from rtdefect import InputError
 from rtdefect.data.frames import to_grey
@@ -78,12 +79,24 @@ def test_every_format_is_measured_before_it_is_decoded(tmp_path, suffix, monkeyp
         read_picture(path)
 
 
-@pytest.mark.parametrize("dtype", ["u1", ">u2"])
-def test_no_page_of_a_tiff_is_skipped_silently(tmp_path, dtype):
-    page = Image.fromarray(GREY.astype(dtype))
-    page.save(tmp_path / "burst.tif", save_all=True, append_images=[page])
-    with pytest.raises(InputError, match=r"burst\.tif is a TIFF of several pages"):
-        read_picture(tmp_path / "burst.tif")
+@pytest.mark.parametrize(("dtype", "big"), [("u1", False), (">u2", False), ("u1", True)])
+def test_no_page_of_a_tiff_is_skipped_silently(tmp_path, dtype, big):
+    def save(second_kind):
+        with AppendingTiffWriter(tmp_path / "x.tif", True) as file:
+            for kind in (0, second_kind):
+                Image.fromarray(GREY.astype(dtype)).save(file, "TIFF", big_tiff=big, tiffinfo={254: kind})
+                file.newFrame()
+        return tmp_path / "x.tif"
+
+    np.testing.assert_array_equal(read_picture(save(1)), GREY)  # a thumbnail is no page
+    with pytest.raises(InputError, match=r"x\.tif is a TIFF of several pages"):
+        read_picture(save(0))
+
+
+def test_other_formats_are_not_decoded_under_any_name(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "x.png", "GIF")
+    with pytest.raises(InputError, match="not a picture"):
+        read_picture(tmp_path / "x.png")
 
 
 def test_listing_skips_clutter_sorts_naturally_and_survives_a_link_loop(tmp_path):

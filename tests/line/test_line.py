@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import rtdefect
 from rtdefect.data.generated_strip import Mark, coil_frames
 from rtdefect.line import Event, Line, inspector, workers
+from rtdefect.line.odometer import Odometer
 from rtdefect.line.repeats import find_repeats
 
 # On a block's corner, across a frame's seam, at the coil's start, and in the last, uneven columns and rows.
@@ -139,14 +140,37 @@ def test_a_steady_loss_of_rows_shows_however_they_are_pushed(window_engine, rows
     chunks = np.split(strip(frames=2, width=128)[:1792], 1792 // rows)
     with Line(window_engine, 0.5) as line:
         events = [e for i, chunk in enumerate(chunks) for e in line.push(chunk, i * rows / 1000)] + line.finish()
-    assert sum(end - start for _, start, end in spans(events)) == pytest.approx(1792 - rows, abs=40)
+    assert sum(end - start for _, start, end in spans(events)) == pytest.approx(1792 - rows, abs=140)
 
 
-def test_a_gap_after_an_encoders_reset_is_seen(window_engine):
+@pytest.mark.parametrize(
+    ("readings_m", "gaps"),
+    [
+        ((100, 100.128, *np.arange(10) * 0.128, 6.28), [10_000]),
+        ((10, 10.128, 10.256, 0, 0.001, 10.64), []),
+        ((10, 10.128, 10.078, 10.1, 10.228, 10.356), []),
+    ],
+    ids=["a gap after a reset", "a glitch", "rolling back"],
+)
+def test_an_encoder_that_jumps_back(window_engine, readings_m, gaps):
     chunk = strip(frames=1, width=128)[:256]
     with Line(window_engine, 0.5) as line:
-        events = [e for at in (100, 100.128, 0, 0.128, 5.256) for e in line.push(chunk, at)] + line.finish()
-    assert spans(events) == [("dropped rows", 1024, 11_024)]
+        events = [event for at in readings_m for event in line.push(chunk, at)] + line.finish()
+    assert [end - start for _, start, end in spans(events)] == gaps
+
+
+@pytest.mark.parametrize(("rows", "scale", "jitter_rows"), [(1, 1, 20), (16, 1, 15), (256, 1.04, 10)])
+def test_jitter_and_slip_invent_no_gap(rows, scale, jitter_rows):
+    odometer, rng = Odometer(0.5), np.random.default_rng(0)
+    for row in range(0, 50_000, rows):
+        position_m = (row * scale + (rng.uniform(-1, 1) * jitter_rows if row else jitter_rows)) / 2000
+        assert not odometer.missing_rows(row, position_m)
+        odometer.mark(row, position_m)
+
+
+@pytest.mark.parametrize(("level", "cause"), [(16, "dark camera"), (245, "saturated camera")])
+def test_a_blank_view_is_not_inspected(window_engine, level, cause):
+    assert spans(run(window_engine, [np.full((1000, 300), level, np.uint8)])) == [(cause, 0, 1000)]
 
 
 def test_flicker_leaves_no_row_unaccounted(window_engine):

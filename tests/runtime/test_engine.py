@@ -160,16 +160,20 @@ def test_memory_is_flat_over_mixed_sizes_and_swaps(model, backend, tmp_path):
     build(model, tmp_path / "x.rtd", Recipe(backend))
     rng = np.random.default_rng(0)
 
-    def resident_after(calls, swaps):
-        for call in range(calls):
-            engine.predict(np.zeros((rng.integers(0, 11), *rng.integers(5, 99, 2)), np.uint8))
-            if call % (calls // swaps) == 0:
-                engine.swap()
-        return psutil.Process().memory_info().rss
+    def growth_mb(action, warm_up, count):
+        sizes = []
+        for repeats in (warm_up, count):
+            for _ in range(repeats):
+                action()
+            sizes.append(psutil.Process().memory_info().rss / 1e6)
+        return sizes[1] - sizes[0]
+
+    def predict():
+        engine.predict(np.zeros((rng.integers(0, 11), *rng.integers(5, 99, 2)), np.uint8))
 
     with rtdefect.load(tmp_path / "x.rtd", 1) as engine:
-        warm = resident_after(500, 10)
-        assert resident_after(10_000, 30) - warm < 15e6
+        assert growth_mb(predict, 500, 10_000) < 2
+        assert growth_mb(engine.swap, 15, 30) < 15
 
 
 @pytest.mark.parametrize("name", ["neu-fast", "neu-paper"])

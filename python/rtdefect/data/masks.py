@@ -42,10 +42,10 @@ def read_masked(images: Path, masks: Path, ok_class: str) -> list[Sample]:
 
 def read_mask(path: Path) -> Pixels:
     """1 where it marks. Low or few levels are indices or colours; any others were blurred or compressed."""
-    levels = read_picture(path, with_alpha=True)
-    if levels.ndim == 3:
-        is_painted = levels.shape[2] == 4 and np.ptp(levels[..., 3]) > 0  # on a transparent layer, in any colour
-        levels = levels[..., 3] if is_painted else levels[..., :3].max(2)
+    layers = read_picture(path, with_alpha=True)  # this way of decoding ignores EXIF
+    is_painted = layers.shape[2:] == (4,) and np.mean(layers[..., 3] == 0) > 0.5  # on a transparent layer
+    levels = layers[..., 3] if is_painted else read_picture(path)
+    levels = levels.max(2) if levels.ndim == 3 else levels
     used = np.unique(levels[levels > 0])
     peak, is_lossy = int(used.max(initial=0)), path.suffix.lower() in (".jpg", ".jpeg")
     is_indexed = not is_lossy and (len(used) < _MAX_INDEX_LEVELS or peak < 128)

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import struct
 from pathlib import Path
 
 import cv2
@@ -11,6 +10,7 @@ import imagesize
 import numpy as np
 from numpy.typing import NDArray
 
+from rtdefect.data.tiff import has_second_page
 from rtdefect.errors import InputError
 from rtdefect.files import StrPath
 
@@ -20,6 +20,7 @@ RawPixels = NDArray[np.uint8 | np.uint16]
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512 << 20
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+_SIGNATURE = re.compile(rb"BM|\xff\xd8|\x89PNG|P[1-6]|II|MM|RIFF")  # OpenCV has other decoders, which nobody here needs
 
 
 def is_clutter(name: str) -> bool:
@@ -85,7 +86,7 @@ def decode_picture(content: bytes, name: str, *, with_alpha: bool = False) -> Ra
         raise InputError(f"{name} is truncated or damaged; copy the picture again")
     if pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{name} holds {pixels.dtype} pixels; save it with 8 or 16 bits")
-    if _has_second_page(content):
+    if has_second_page(content):
         raise InputError(f"{name} is a TIFF of several pages; save each frame as a file of its own")
     return pixels  # type: ignore[return-value]
 
@@ -102,17 +103,9 @@ def compressed(grey: Pixels, jpeg_quality: int) -> Pixels:
 def _check_header(content: bytes, name: str) -> None:
     """Refuses an oversized picture before memory is spent on it; OpenCV cannot read a header alone."""
     width, height = imagesize.get(io.BytesIO(content), exif_rotation=False)
-    if min(width, height) < 1:
+    if min(width, height) < 1 or not _SIGNATURE.match(content):
         raise InputError(f"{name} is truncated or not a picture; copy it again, or save it as PNG, BMP, TIFF or JPEG")
     if width * height > MAX_PIXELS:
-        raise InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} million pixels; cut it into frames")
-
-
-def _has_second_page(content: bytes) -> bool:
-    """OpenCV would decode the first alone. Each page's list of 12-byte tags ends with the place of the next."""
-    if not (order := {b"II*\0": "<", b"MM\0*": ">"}.get(content[:4])):
-        return False
-    (start,) = struct.unpack_from(f"{order}I", content, 4)
-    (tags,) = struct.unpack_from(f"{order}H", content, start)
-    end = start + 2 + 12 * tags
-    return any(content[end : end + 4])
+        raise InputError(
+            f"{name} is over the limit of {MAX_PIXELS // 10**6} million pixels, at {width}x{height}; cut it up"
+        )

@@ -34,13 +34,13 @@ def read_voc(folder: Path, annotations: list[Path], ok_class: str) -> list[Sampl
         for box in boxes:
             areas[box.label] += box.area_px
         label = areas.most_common(1)[0][0] if boxes else ok_class
-        samples.append(Sample(picture, label, splits.get(picture.stem), boxes))
+        samples.append(Sample(picture, label, _split_of(picture, splits), boxes))
     annotated = {sample.path for sample in samples}
     others = [picture for group in pictures.values() for picture in group if samples and picture not in annotated]
     clean = [picture for picture in others if match_class(ok_class, picture.parent.relative_to(folder).parts)]
     if len(others) > len(clean):
         log.warning("%d pictures in %s have no annotation and are left out", len(others) - len(clean), folder)
-    return samples + [Sample(picture, ok_class, splits.get(picture.stem)) for picture in clean]
+    return samples + [Sample(picture, ok_class, _split_of(picture, splits)) for picture in clean]
 
 
 def _parse(annotation: Path, has_picture: bool) -> ElementTree.Element | None:
@@ -48,7 +48,7 @@ def _parse(annotation: Path, has_picture: bool) -> ElementTree.Element | None:
     try:
         return ElementTree.parse(annotation).getroot()
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        if has_picture:
+        if has_picture or b"<annotation" in annotation.read_bytes():
             raise InputError(f"{annotation} is not valid UTF-8 XML ({error}); save the annotation again") from error
         log.warning("%s is not valid UTF-8 XML, and is left out", annotation)
         return None
@@ -60,7 +60,7 @@ def _picture_of(annotation: Path, root: ElementTree.Element, pictures: dict[str,
     found = pictures.get(annotation.stem) or pictures.get(stated.stem) or pictures.get(stated.name)
     if not found:
         raise InputError(f"{annotation} has no picture named {annotation.stem}; add it or remove the annotation")
-    nearness = [len(os.path.commonpath([picture, annotation])) for picture in found]
+    nearness = [(len(os.path.commonpath([p, annotation])), p.parent == annotation.parent) for p in found]
     found = [picture for picture, shared in zip(found, nearness, strict=True) if shared == max(nearness)]
     if len(found) > 1:
         raise InputError(f"{annotation} could belong to {found[0]} or {found[1]}; rename one")
@@ -80,10 +80,15 @@ def _box(element: ElementTree.Element, annotation: Path) -> Box:
     return Box(label, max(min(x0, x1) - 1, 0), max(min(y0, y1) - 1, 0), max(x0, x1), max(y0, y1))
 
 
-def _image_sets(folder: Path) -> dict[str, Split]:
+def _image_sets(folder: Path) -> dict[tuple[Path, str], Split]:
+    """By the folder that holds the lists, and a picture's stem."""
     return {
-        stem.strip(): SPLIT_NAMES[listing.stem]
+        (listing.parents[2], stem.strip()): SPLIT_NAMES[listing.stem]
         for listing in sorted(folder.glob("**/ImageSets/Main/*.txt"))
         if listing.stem in SPLIT_NAMES
         for stem in listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     }
+
+
+def _split_of(picture: Path, splits: dict[tuple[Path, str], Split]) -> Split | None:
+    return next(filter(None, (splits.get((parent, picture.stem)) for parent in picture.parents)), None)

@@ -86,9 +86,10 @@ class Line:
             grey = to_grey(rows, bit_depth or self._engine.frame_spec.bit_depth)
         except InputError:
             if isinstance(rows, np.ndarray) and rows.ndim > 1 and rows.size:
+                is_batch = rows.ndim > 2 and rows.shape[2] > 4
                 with self._lock:
                     self._prepare()
-                    self._skip(len(rows), UNREADABLE, "")
+                    self._skip(len(rows) * (rows.shape[1] if is_batch else 1), UNREADABLE, "")
             raise
         check_rows(grey.shape[1], position_m)
         with self._lock:

@@ -2,8 +2,12 @@
 
 from bisect import bisect_right
 
-_JITTER_ROWS = 32
-_JITTER_SHARE = 0.05  # of the rows since the camera last kept pace
+_JITTER_ROWS = 32  # from one reading to the next
+_DRIFT_ROWS = 128  # over many readings, so that a steady loss shows however few rows each push brings
+_SLIP = 0.05
+_RESET_ROWS = 2048  # an encoder that counts on from a lower reading for so long was reset; less may be a glitch
+
+Reading = tuple[int, float]  # a row, and the encoder's metres there
 
 
 class Odometer:
@@ -11,22 +15,25 @@ class Odometer:
         self._m_per_row = None if mm_per_px is None else mm_per_px / 1e3
         self._rows: list[int] = []
         self._positions_m: list[float] = []
-        self._in_pace = 0, 0.0  # the last row and reading at which no rows were owed
+        self._furthest: Reading = 0, 0.0
+        self._in_pace: Reading = 0, 0.0  # the last at which no rows were owed
 
     def ran_back_m(self, position_m: float) -> float:
         return max(self._positions_m[-1] - position_m, 0) if self._rows else 0
 
     def missing_rows(self, row: int, position_m: float) -> int:
         """How many more rows the strip has moved than the camera has delivered."""
-        owed = self._owed_rows(row, position_m)
-        return owed if owed > _JITTER_ROWS else 0
+        now = row, position_m
+        return max(self._owed(self._furthest, now, _JITTER_ROWS), self._owed(self._in_pace, now, _DRIFT_ROWS))
 
     def mark(self, row: int, position_m: float) -> None:
         if self._rows and self._positions_m[-1] == position_m:
             return  # a coarse encoder holds its reading over many rows
-        # One step back may be a glitch, whose end must not be taken for a jump. Going on from there is a reset.
-        if not self._rows or (position_m > self._positions_m[-1] and not self._owed_rows(row, position_m)):
-            self._in_pace = row, position_m
+        is_reset = row - self._furthest[0] > _RESET_ROWS and not self.ran_back_m(position_m)
+        if not self._rows or position_m > self._furthest[1] or is_reset:
+            self._furthest = row, position_m
+            if not self._owed(self._in_pace, self._furthest, 0):
+                self._in_pace = self._furthest
         if self._rows and self._rows[-1] == row:
             del self._rows[-1], self._positions_m[-1]
         self._rows.append(row)
@@ -45,10 +52,9 @@ class Odometer:
             slope = self._m_per_row
         return None if slope is None else positions_m[before] + slope * (row - rows[before])
 
-    def _owed_rows(self, row: int, position_m: float) -> int:
-        """Over many readings, so that a steady loss shows however few rows each push brings."""
+    def _owed(self, since: Reading, now: Reading, slack_rows: int) -> int:
         if not self._rows or self._m_per_row is None:
             return 0
-        delivered = row - self._in_pace[0]
-        owed = round((position_m - self._in_pace[1]) / self._m_per_row) - delivered
-        return owed if owed > _JITTER_SHARE * delivered else 0
+        delivered = now[0] - since[0]
+        owed = round((now[1] - since[1]) / self._m_per_row) - delivered
+        return owed if owed > slack_rows + _SLIP * delivered else 0

@@ -14,12 +14,12 @@ from rtdefect.runtime.card import Card
 from rtdefect.runtime.classes import ClassTable, Floats, Verdicts
 from rtdefect.scanning.bands import Band, frame_bands
 from rtdefect.scanning.grid import Grid
-from rtdefect.scanning.surface import Surface, read_band
+from rtdefect.scanning.surface import Flags, Surface, read_band
 
 BlockNetwork = Callable[[Sequence[Pixels]], Floats]  # a row per block: its cells' outputs, one after another
 
 ALARM = 1.0
-MIN_SEEN_SHARE = 0.75
+_MIN_SEEN_SHARE = 0.75
 
 
 class UnseenError(InputError):
@@ -63,14 +63,19 @@ def judged(outputs: Floats, surface: Surface, table: ClassTable) -> tuple[Verdic
     return verdicts, suspicion
 
 
+def is_seen_whole(rows: Flags) -> bool:
+    """Unseen rows may only be a margin above or below the steel."""
+    return bool(rows.mean() >= _MIN_SEEN_SHARE and np.trim_zeros(rows).all())
+
+
 def scan_frame(network: BlockNetwork, grey: Pixels, grid: Grid, name: object) -> Iterator[Cells]:
-    """Ends by raising if rows went unseen, unless they are a margin above or below the steel."""
+    """Ends by raising if the frame was not seen whole."""
     is_seen = np.zeros(len(grey), bool)
     for band in frame_bands(grey, grid):
         if (reading := read_band(band, grid)).surface:
             is_seen[band.top : band.bottom] = reading.seen[: len(grey) - band.top]
             yield Cells(band, reading.surface, cell_outputs(network, reading.surface, grid))
-    if is_seen.mean() < MIN_SEEN_SHARE or not np.trim_zeros(is_seen).all():
+    if not is_seen_whole(is_seen):
         raise UnseenError(name, int((~is_seen).sum()))
 
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from rtdefect.data.frames import resize
+from rtdefect.data.frames import is_blank, resize
 from rtdefect.data.pictures import Pixels
 from rtdefect.scanning.bands import Band
 from rtdefect.scanning.grid import Grid
@@ -55,6 +55,8 @@ def read_band(band: Band, grid: Grid) -> Reading:
     samples = np.ascontiguousarray(small[:, ::step])
     is_lit = _within(samples, DARK_LEVEL + 1, SATURATED_LEVEL - 1)
     usable = present & (_shares(is_lit, 1) > 0.03)  # the strip may fill little of the view
+    if is_blank(samples[present]):
+        usable[:] = False
     left, right = _edges(small, samples, usable)
     steel = slice(min(left // step, samples.shape[1] - 1), -(-right // step))
     usable &= _shares(is_lit[:, steel], 1) > _MIN_STRIP_SHARE

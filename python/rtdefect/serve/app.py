@@ -19,7 +19,7 @@ from starlette.routing import Route
 from rtdefect.data.frames import check_bit_depth, to_grey
 from rtdefect.data.pictures import Pixels, RawPixels
 from rtdefect.errors import InputError, RtdefectError
-from rtdefect.line import Line
+from rtdefect.line import Event, Line
 from rtdefect.line.inspector import check_rows
 from rtdefect.runtime.card import INPUT
 from rtdefect.serve import protocol
@@ -110,13 +110,23 @@ class _Api:
         station = self._station(request)
         async with self._bodies.read(request) as body:
             inference, pixels = await _decode(request, body, station)
-            parameters = inference.parameters
+            parameters, refusals = inference.parameters, []
             check_rows(pixels.shape[2], parameters.position_m)
-            if parameters.dropped_rows:
-                await station.drive_line(lambda line: line.skip(parameters.dropped_rows))
-            if len(pixels):
-                rows = pixels.reshape(-1, *pixels.shape[2:])
-                await station.drive_line(lambda line: line.push(rows, parameters.position_m, parameters.bit_depth))
+
+            def push(line: Line) -> list[Event]:
+                events = line.skip(parameters.dropped_rows) if parameters.dropped_rows else []
+                try:
+                    if len(pixels):
+                        events += line.push(
+                            pixels.reshape(-1, *pixels.shape[2:]), parameters.position_m, parameters.bit_depth
+                        )
+                except InputError as error:  # the events so far must still be recorded
+                    refusals.append(error)
+                return events
+
+            await station.drive_line(push)
+        if refusals:
+            raise refusals[0]
         return _unanswered(station)
 
     async def finish_coil(self, request: Request) -> Response:

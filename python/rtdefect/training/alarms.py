@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from rtdefect.data.frames import FrameSpec, to_grey
 from rtdefect.data.split import Splits
 from rtdefect.data.survey import Picture
+from rtdefect.errors import InputError
 from rtdefect.progress import tracked
 from rtdefect.runtime.classes import ClassTable, Floats, KnownClass, distances_between
 from rtdefect.runtime.fitting import TableSettings, fit_temperature, spread_sample, upper_quantile
@@ -56,6 +57,8 @@ class Calibration:
         names = self.settings.names
         val = {name: list(self._frames([p for p in splits.val if p.label == name])) for name in names}
         clean = val[self.settings.ok_class]
+        if not clean:
+            raise InputError("every held-out clean frame has dark or saturated rows, so no threshold can be set")
         if rate * (len(clean) + 1) < 2:
             log.warning(
                 "%d held-out clean frames are too few to promise a false-alarm rate of %g; that takes %d",

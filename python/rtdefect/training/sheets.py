@@ -14,7 +14,7 @@ from rtdefect.data.regions import defect_masks
 from rtdefect.data.survey import Picture
 from rtdefect.progress import tracked
 from rtdefect.scanning.bands import frame_bands
-from rtdefect.scanning.cells import MIN_SEEN_SHARE
+from rtdefect.scanning.cells import is_seen_whole
 from rtdefect.scanning.grid import Grid
 from rtdefect.scanning.surface import read_band
 from rtdefect.training.spill import spilled
@@ -54,7 +54,10 @@ def load_sheets(
         both, store = np.split(store, [2 * math.prod(shape)])
         sheets.append(Sheet(both.reshape(2, *shape)[0], both.reshape(2, *shape)[1], places))
     if len(kept) < len(pictures):
-        log.warning("%d frames are dark, or have no box or mask on the steel; left out", len(pictures) - len(kept))
+        log.warning(
+            "%d frames have dark or saturated rows, or have no box or mask on the steel; left out",
+            len(pictures) - len(kept),
+        )
     return sheets
 
 
@@ -62,7 +65,7 @@ def _sheet(picture: Picture, names: tuple[str, ...], ok_class: str, grid: Grid, 
     grey = to_grey(picture.sample.path, bit_depth)
     whole = replace(grid, block_cells=1, band_cells=-(-len(grey) // (grid.stride[0] * grid.shrink)))
     reading = read_band(next(frame_bands(grey, whole)), whole)
-    if (surface := reading.surface) is None or reading.seen.sum() < MIN_SEEN_SHARE * len(grey):
+    if (surface := reading.surface) is None or not is_seen_whole(reading.seen[: len(grey)]):
         return None
     # People box the worst of a frame, so the rest of a boxed one is not known to be clean.
     marks = np.full(surface.pixels.shape, UNSURE_MARK if picture.sample.boxes else 0, np.uint8)

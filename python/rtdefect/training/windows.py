@@ -49,7 +49,7 @@ class WindowTraining(Method):
         super().__init__(architecture, architecture.build(weights))
         self.family = "sokd" if isinstance(options, SokdOptions) else "odnet"
         self._splits, self._options, self._is_pretrained = splits, options, weights is not None
-        self.epochs = (120 if architecture.backbone == SLIM else 30) if options.epochs is None else options.epochs
+        self.epochs = (300 if architecture.backbone == SLIM else 30) if options.epochs is None else options.epochs
         shrink = architecture.shrink(reach(self.network.trunk[0])[0])  # type: ignore[index]
         self.grid = Grid.dense(reach(self.network.trunk)[0], STRIDE_PX, shrink)
 
@@ -66,7 +66,7 @@ class WindowTraining(Method):
         if missing := [name for row, name in enumerate(names) if row not in self._train.defects and name != ok]:
             raise InputError(f"no training frame has a box or mask for {', '.join(missing)}; outline some")
         if not (self._train.clean and self._val.clean):
-            raise InputError(f"the frames of {ok} are all dark or saturated; check --bit-depth")
+            raise InputError(f"the frames of {ok} all have dark or saturated rows; crop those, or check --bit-depth")
         self._crop = Cropper(self.grid, self._ok, self._train.clean)
         self.means = nn.Parameter(0.4 * torch.randn(len(names), EMBEDDING_WIDTH))
         self.means.data[:, -1] = 0
