@@ -61,7 +61,8 @@ typedef struct {
   int32_t unknown;
   float score;
   int64_t top_px, left_px, height_px, width_px;   /* rows count from the coil's start */
-  double along_m, across_mm, length_mm, width_mm; /* NaN without a scale or an encoder */
+  /* NaN without a scale; an encoder alone gives along_m and length_mm. */
+  double along_m, across_mm, length_mm, width_mm;
   char engine[16];
   char label[64]; /* a defect's class, a span's cause, or what an alarm is about; may be cut */
   char detail[192];

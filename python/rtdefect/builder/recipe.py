@@ -41,4 +41,4 @@ def read_recipe(path: Path) -> Recipe:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except msgspec.DecodeError as error:
-        raise InputError(f"{path}: {error}; a recipe's keys are the options of `rtdefect build`") from error
+        raise InputError(f"{path}: {error}; engines/ has recipes to start from") from error

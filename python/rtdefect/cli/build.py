@@ -19,7 +19,7 @@ def build(
     precision: Annotated[PrecisionChoice | None, Option(help="[default: auto, the fastest that passes]")] = None,
     calibration: Annotated[Path | None, Option(metavar="DATA", help="Real pictures, for INT8 and the guard.")] = None,
     gpu_arch: Annotated[str | None, Option(help="Build for another machine's GPU, such as sm_86.")] = None,
-    recipe: Annotated[Path | None, Option(help="A TOML file of these options; those given here win.")] = None,
+    recipe: Annotated[Path | None, Option(help="A TOML file like those in engines/; options given here win.")] = None,
     max_drop: Annotated[float | None, Option(help="The share of a class that may be lost. [default: 0.01]")] = None,
     portable: Annotated[bool, Option("--portable", help="Keep fallbacks, so that it runs on any CPU.")] = False,
     emit_plan: Annotated[bool, Option("--emit-plan", help="Also write a bare .plan for trtexec or Triton.")] = False,
