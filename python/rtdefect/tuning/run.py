@@ -3,6 +3,7 @@
 import logging
 import shutil
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -27,7 +28,7 @@ from rtdefect.report.plots import accuracy_against_latency
 from rtdefect.runtime.engine import load
 from rtdefect.runtime.engine_file import Precision
 from rtdefect.runtime.fitting import assign_codes
-from rtdefect.runtime.startup import usable_cores
+from rtdefect.runtime.startup import Placement, usable_cores
 from rtdefect.runtime.storage import check_overwrite, open_engine, save_engine
 from rtdefect.timing.clock import time_in_turns
 from rtdefect.timing.latency import camera_frames
@@ -79,6 +80,8 @@ def tune(
     trials = plan_trials(options, minutes, workers, pretrained and _has_backbone())
     log.info("training %s", ", ".join(trial.name for trial in trials))
     jobs = (joblib.delayed(_train)(data, trial, folder) for trial in trials)
+    # joblib renews a worker whose memory has grown, as it does with each larger network, and warns of a leak.
+    warnings.filterwarnings("ignore", "A worker stopped", module="joblib")
     models = dict(_finished(trials, joblib.Parallel(min(workers, len(trials)), return_as="generator")(jobs)))
 
     entrants: list[Entrant] = []
@@ -155,7 +158,7 @@ def _finished(trials: list[Trial], results: Iterator[Path | RtdefectError]) -> I
 
 def _enter(name: str, model: Path, precision: Precision, data: StrPath, threads: int | None) -> list[Entrant]:
     """Small validation sets tie often, and drifted copies of them break the ties in the way that matters."""
-    path = model.with_name(f"{name} {precision} {threads}.rtd")
+    path = model.with_name(f"{name} {precision} on {Placement.of(threads).threads} threads.rtd")
     try:
         if not path.exists():
             with _quietly():
