@@ -105,13 +105,13 @@ def commands(source, folder):
     show(
         "`rtdefect eval`, 10,000", command_ms(*tool, "eval", *settings, folder / "0"), floor, imports_ms + 1e4 * each_ms
     )
+    report_ms = command_ms(*tool, "eval", *settings, folder / "0", "--report", folder / "r.html")
+    size = f"{(folder / 'r.html').stat().st_size / 1e6:.1f} MB"
+    show(f"the same with `--report` ({size})", report_ms, floor, imports_ms + 24_000 * each_ms)
     for name in ("enroll", "adapt"):
         edit_ms = command_ms(*tool, name, *settings, folder / "0", "-o", folder / f"{name}.rtd")
         show(f"`rtdefect {name}`, 10,000", edit_ms, floor, imports_ms + 1e4 * each_ms)
     show("`rtdefect info`", command_ms(*tool, "info", source), "imports", imports_ms)
-    report_ms = command_ms(*tool, "eval", *settings, folder / "0", "--report", folder / "r.html")
-    size = f"{(folder / 'r.html').stat().st_size / 1e6:.1f} MB"
-    show(f"the same with `--report` ({size})", report_ms, floor, imports_ms + 24_000 * each_ms)
     return imports_ms
 
 
