@@ -60,7 +60,7 @@ typedef struct {
   int32_t code;
   int32_t unknown;
   float score;
-  int64_t top_px, left_px, height_px, width_px;   /* rows count from the coil's start */
+  int64_t top_px, left_px, height_px, width_px; /* rows count from the coil's start */
   /* NaN without a scale; an encoder alone gives along_m and length_mm. */
   double along_m, across_mm, length_mm, width_mm;
   char engine[16];
