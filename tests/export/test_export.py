@@ -9,6 +9,7 @@ import torch
 import rtdefect
 from rtdefect.backends.onnxruntime import open_session
 from rtdefect.builder.attention import ATTENTION, DOMAIN, attention_function
+from rtdefect.data.frames import is_blank
 from rtdefect.data.pictures import find_files
 from rtdefect.export import run
 from rtdefect.export.folds import folded
@@ -92,19 +93,19 @@ def test_the_onnx_attention_is_the_reference(scale):
 @pytest.mark.parametrize("metric", ["euclidean", "log"])
 def test_the_onnx_head_is_the_decision_kernel(metric):
     table = table_of(np.eye(3, dtype=np.float32), metric, 0.5)
-    points = np.array([[0.9, 0, 0], [3, 0, 0], [0, 1, 0.1], [0, 0, 3], [np.nan, 0, 0]], np.float32)
+    points = np.array([[0.9, 0, 0]] * 3 + [[3, 0, 0], [0, 1, 0.1], [0, 0, 3], [np.nan, 0, 0]], np.float32)
+    frames = np.array([[[0, 20]], [[240, 255]], *[[[0, 21]]] * 5], np.uint8)
     outputs = np.exp(points) if metric == "log" else points
     network = onnx.parser.parse_model(
-        '<ir_version: 9, opset_import: ["" : 19]> g (float[batch,3] x) => (float[batch,3] embedding) '
-        "{ embedding = Identity(x) }"
+        '<ir_version: 9, opset_import: ["" : 19]> g (uint8[batch,1,2] frames, float[batch,3] x) '
+        "=> (float[batch,3] embedding) { embedding = Identity(x) }"
     )
-    codes, scores, unknown, novelty, _ = open_session(append_head(network, table).SerializeToString(), 1).run(
-        None, {"x": outputs}
-    )
-    verdicts = table.decide(outputs)
-    assert codes.tolist() == verdicts["code"].tolist() == [7, rtdefect.UNKNOWN_CODE, 9, 11, 0]
+    session = open_session(append_head(network, table).SerializeToString(), 1)
+    codes, scores, unknown, novelty, _ = session.run(None, {"frames": frames, "x": outputs})
+    verdicts = table.reject(table.decide(outputs), np.flatnonzero([is_blank(frame) for frame in frames]))
+    assert codes.tolist() == verdicts["code"].tolist() == [65535, 65535, 7, 65535, 9, 11, 0]
     assert unknown.tolist() == verdicts["unknown"].tolist()
-    np.testing.assert_allclose([scores[:4], novelty[:4]], [verdicts["score"][:4], verdicts["novelty"][:4]], rtol=1e-4)
+    np.testing.assert_allclose([scores[:6], novelty[:6]], [verdicts["score"][:6], verdicts["novelty"][:6]], rtol=1e-4)
 
 
 def test_a_wrong_export_fails_and_leaves_the_old_file(trained, data, tmp_path, monkeypatch):

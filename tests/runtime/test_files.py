@@ -63,6 +63,11 @@ def test_a_mangled_record_never_escapes_as_another_error(engine_path, data):
         assert engine_file._FORMAT.decode(text[:at] + junk + text[end:], "x", blobs).card.classes.rows
 
 
+def test_a_stage_that_lost_its_graph_is_not_taken_for_attention(engine):
+    with pytest.raises(rtdefect.InputError, match="feature maps do not agree"):
+        replace(engine.program, stages=(replace(engine.program.stages[0], graph=None),))
+
+
 def test_a_newer_format_names_both_versions(engine_path, tmp_path, monkeypatch):
     content = open_engine(engine_path).content
     with monkeypatch.context() as patch:

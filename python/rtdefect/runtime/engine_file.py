@@ -51,6 +51,9 @@ class Program:
             is_whole = stage.graph or len(stage.inputs) == len(stage.outputs) == 1
             if not (is_whole and stage.inputs and written.issuperset(stage.inputs)):
                 raise InputError("a stage reads what no stage before it writes")
+            shapes = {self.shapes.get(name, ()) for name in stage.inputs + stage.outputs}
+            if not stage.graph and [len(shape) for shape in shapes] != [3]:
+                raise InputError("an attention stage's feature maps do not agree")
             written.update(stage.outputs)
         if written != {INPUT, *self.shapes} or len(self.shapes.get(EMBEDDING, ())) != 1:
             raise InputError("the stages and their tensors do not agree")
