@@ -93,6 +93,12 @@ def test_no_page_of_a_tiff_is_skipped_silently(tmp_path, dtype, big):
         read_picture(save(0))
 
 
+def test_a_deep_tiff_is_not_read_as_its_negative(tmp_path):
+    Image.fromarray(GREY.astype(np.uint16) * 257).save(tmp_path / "x.tif", tiffinfo={262: 0})
+    with pytest.raises(InputError, match="stores white as 0"):
+        read_picture(tmp_path / "x.tif")
+
+
 def test_other_formats_are_not_decoded_under_any_name(tmp_path):
     Image.fromarray(GREY).save(tmp_path / "x.png", "GIF")
     with pytest.raises(InputError, match="not a picture"):

@@ -10,7 +10,7 @@ import imagesize
 import numpy as np
 from numpy.typing import NDArray
 
-from rtdefect.data.tiff import has_second_page
+from rtdefect.data.tiff import check_tiff
 from rtdefect.errors import InputError
 from rtdefect.files import StrPath
 
@@ -86,8 +86,7 @@ def decode_picture(content: bytes, name: str, *, with_alpha: bool = False) -> Ra
         raise InputError(f"{name} is truncated or damaged; copy the picture again")
     if pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{name} holds {pixels.dtype} pixels; save it with 8 or 16 bits")
-    if has_second_page(content):
-        raise InputError(f"{name} is a TIFF of several pages; save each frame as a file of its own")
+    check_tiff(content, name, pixels.dtype == np.uint16)
     return pixels  # type: ignore[return-value]
 
 
