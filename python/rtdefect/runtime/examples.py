@@ -17,11 +17,13 @@ log = logging.getLogger(__name__)
 def examples_in(data: StrPath, card: Card) -> dict[str, list[Frame]]:
     """Its training part. A window engine gets windows around the outlines, and keeps its calibrated clean class."""
     examples: dict[str, list[Frame]] = defaultdict(list)
-    samples = read_dataset(data, card.classes.ok_class, allow_empty_classes=False)
+    ok_class = card.classes.ok_class
+    samples = read_dataset(data, ok_class, allow_empty_classes=False)
     samples = [sample for sample in samples if sample.split in (None, "train")]
-    defective = [sample for sample in samples if not match_class(sample.label, (card.classes.ok_class,))]
-    if card.window and len(defective) < len(samples):
-        log.warning("the clean frames are left out: only training changes a window engine's %s", card.classes.ok_class)
+    if card.window:
+        defective = [sample for sample in samples if not match_class(sample.label, (ok_class,))]
+        if len(defective) < len(samples):
+            log.warning("the clean frames are left out: only training changes a window engine's %s", ok_class)
         samples = defective
     for sample in samples:
         if not (card.window and is_outlined(sample)):

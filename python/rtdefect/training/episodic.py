@@ -39,7 +39,7 @@ _VALIDATION_EPISODES = 200
 
 
 class Episodic(Classifier):
-    fast_size_px: int  # about the largest at which the network runs four times as fast as a stock ResNet-18
+    fast_size_px: int  # at which the network runs three to four times as fast as a stock ResNet-18 in INT8
 
     def __init__(
         self, architecture: Odnet | Lie, weights: str | None, splits: Splits, options: EpisodicOptions

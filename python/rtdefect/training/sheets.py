@@ -52,7 +52,8 @@ def load_sheets(
     store, sheets = spilled(layers()), []
     for shape, places in kept:
         both, store = np.split(store, [2 * math.prod(shape)])
-        sheets.append(Sheet(both.reshape(2, *shape)[0], both.reshape(2, *shape)[1], places))
+        pixels, marks = both.reshape(2, *shape)
+        sheets.append(Sheet(pixels, marks, places))
     if len(kept) < len(pictures):
         log.warning(
             "%d frames have dark or saturated rows, or have no box or mask on the steel; left out",
